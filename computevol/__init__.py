@@ -1,0 +1,1 @@
+"""Attach Cinder volumes to libvirt guests, and take them away again."""

@@ -1,0 +1,180 @@
+"""The data that callers see. None of it holds a secret."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+from computevol.exceptions import ComputeVolError, InvalidRequest
+
+
+class Goal(enum.StrEnum):
+    """Who should hold the volume once the last request is done."""
+
+    GONE = "gone"
+    RESERVED = "reserved"
+    CONNECTED = "connected"
+    ATTACHED = "attached"
+
+
+class State(enum.StrEnum):
+    """Where a mapping stands. At rest it has the name of its goal."""
+
+    RESERVED = "reserved"
+    CONNECTED = "connected"
+    ATTACHED = "attached"
+    ATTACHING = "attaching"
+    DETACHING = "detaching"
+    RELEASING = "releasing"
+
+
+class Outcome(enum.StrEnum):
+    """How a request ended. Later releases may add values."""
+
+    ATTACHED = "attached"
+    ALREADY_ATTACHED = "already-attached"
+    ATTACH_PENDING = "attach-pending"
+    DETACHED = "detached"
+    ALREADY_DETACHED = "already-detached"
+    DETACH_PENDING = "detach-pending"
+    RELEASE_PENDING = "release-pending"
+    FAILED = "failed"
+    DONE = "done"
+    ALREADY_DONE = "already-done"
+    PENDING = "pending"
+    PLANNED = "planned"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlockDeviceMapping:
+    """One volume of one instance on one host."""
+
+    uuid: str
+    instance_id: str
+    volume_id: str
+    host: str
+    goal: Goal
+    state: State
+    #: When the state last changed, in UTC.
+    since: datetime.datetime
+    #: Raised by every write.
+    generation: int = 0
+    attachment_id: str | None = None
+    device_name: str | None = None
+    disk_bus: str = "virtio"
+    device_type: str = "disk"
+    #: What the guest sees. After a swap it is the first volume's id.
+    serial: str | None = None
+    #: libvirt's name for the disk.
+    alias: str | None = None
+    boot_index: int | None = None
+    tag: str | None = None
+    read_only: bool = False
+    multiattach: bool = False
+    delete_on_termination: bool = False
+    source_type: str = "volume"
+    destination_type: str = "volume"
+    snapshot_id: str | None = None
+    image_id: str | None = None
+    #: In GiB.
+    volume_size: int | None = None
+    volume_type: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that JSON can carry to another host."""
+        data = {name: getattr(self, name) for name in PUBLIC_FIELDS}
+        return data | {
+            "goal": self.goal.value,
+            "state": self.state.value,
+            "since": self.since.isoformat(),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> BlockDeviceMapping:
+        """Undo :meth:`to_dict`. Keys from a later release are ignored."""
+        try:
+            known = {k: v for k, v in data.items() if k in PUBLIC_FIELDS}
+            known["goal"] = Goal(data["goal"])
+            known["state"] = State(data["state"])
+            known["since"] = datetime.datetime.fromisoformat(data["since"])
+            return BlockDeviceMapping(**known)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InvalidRequest(
+                f"not a block device mapping ({error!r}); pass what "
+                "BlockDeviceMapping.to_dict() returned"
+            ) from error
+
+
+PUBLIC_FIELDS = tuple(f.name for f in dataclasses.fields(BlockDeviceMapping))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NewVolume:
+    """A volume to create: blank, or from a snapshot or an image."""
+
+    #: Unique within the instance. The same name means the same volume.
+    name: str
+    #: In GiB. A snapshot's own size is the default for it.
+    size: int | None = None
+    snapshot_id: str | None = None
+    image_id: str | None = None
+    volume_type: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result:
+    """What became of one volume."""
+
+    outcome: Outcome
+    instance_id: str
+    volume_id: str
+    #: The mapping as it now stands; ``None`` when there is none.
+    mapping: BlockDeviceMapping | None = None
+    #: Why the request failed or is pending.
+    error: ComputeVolError | None = None
+    #: The error's text, a warning, or the steps of a dry run.
+    message: str | None = None
+    #: The ``<disk>`` element, once the host is connected.
+    disk_xml: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Event:
+    """Something that happened during a request."""
+
+    #: ``attach``, ``detach``, ``repair``... the name of the method.
+    operation: str
+    #: ``start``, ``step``, ``progress``, and then ``end`` or ``error``.
+    phase: str
+    instance_id: str
+    volume_id: str
+    host: str
+    request_id: str
+    force_detach: bool = False
+    outcome: Outcome | None = None
+    #: The name of the step that has just been taken.
+    step: str | None = None
+    #: How long the step or the whole operation took.
+    seconds: float | None = None
+    message: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A volume on which the four places disagree, or an unreadable place."""
+
+    #: The finding's name, such as ``attachment-gone``.
+    name: str
+    instance_id: str | None
+    volume_id: str | None
+    host: str | None
+    #: ``data``, ``stuck``, ``leak`` or ``unknown``.
+    risk: str
+    message: str
+    #: What the ``store``, the ``guest``, the ``host`` and ``cinder`` say.
+    places: Mapping[str, str]
+    #: The command that mends it; ``None`` when a person must choose.
+    next_command: str | None = None

@@ -1,0 +1,154 @@
+"""``ports.Host``: hands each request to the driver of its protocol."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import platform
+import socket
+import sys
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from computevol.exceptions import Conflict, Unavailable
+from computevol.host import protocols
+from computevol.host.brick import Brick
+from computevol.host.driver import Driver
+from computevol.host.errors import mask, translated
+from computevol.host.system import System
+from computevol.model import Connection, Device, Footprint, Link
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+
+
+class BrickHost:
+    """This machine. ``root`` is where its ``/sys`` and ``/dev`` are."""
+
+    def __init__(self, conf: cfg.ConfigOpts, *, root: str = "/") -> None:
+        self._conf = conf
+        self._system = System(root)
+        brick = Brick(conf)
+        self._drivers = {
+            name: driver(conf, self._system, brick)
+            for name, driver in protocols.drivers().items()
+        }
+        self._connector: dict[str, Any] | None = None
+        self._lock = threading.Lock()
+
+    def connector(self) -> Mapping[str, Any]:
+        with self._lock, translated("read this host's storage identity"):
+            if self._connector is None:
+                self._connector = self._identify()
+            return copy.deepcopy(self._connector)
+
+    def needs_guard(self, shared_targets: bool | None) -> bool:
+        if shared_targets is None:
+            return True
+        return shared_targets and not self._scans_manually
+
+    def describe(self, connection: Connection) -> Link:
+        driver = self._drivers.get(str(connection.protocol).lower())
+        if driver is None:
+            raise Conflict(
+                f"volumes of the type {connection.protocol!r} cannot be "
+                f"attached; use one of {', '.join(sorted(self._drivers))}"
+            )
+        with translated("read the connection details", connection.data):
+            try:
+                return driver.describe(connection.data)
+            except KeyError as error:
+                reason = f"{error} is missing"
+            except (
+                AttributeError,
+                IndexError,
+                TypeError,
+                ValueError,
+            ) as error:
+                reason = str(error)
+        raise Conflict(
+            f"Cinder's {driver.protocol} connection details are unusable: "
+            f"{mask(reason, connection.data)}; check its backend"
+        )
+
+    def connect(self, connection: Connection) -> Device:
+        driver, name = self._driver(connection)
+        with translated(f"connect {name}", connection.data):
+            return driver.connect(connection.data)
+
+    def disconnect(
+        self, connection: Connection, device: Device | None, *, force: bool
+    ) -> None:
+        driver, name = self._driver(connection)
+        with translated(f"disconnect {name}", connection.data):
+            driver.disconnect(connection.data, device, force)
+            left = driver.look(connection.data, device)
+        if left.connected:
+            what = left.mount or ", ".join(sorted(left.paths)) or "a part"
+            raise Unavailable(
+                f"the host still has {what} of {name} after the disconnect; "
+                "see what holds it open, and try again"
+            )
+
+    def look(self, connection: Connection, device: Device | None) -> Footprint:
+        driver, name = self._driver(connection)
+        with translated(f"look for {name}", connection.data):
+            return driver.look(connection.data, device)
+
+    def resolve(self, source: str) -> str:
+        if not source.startswith("/"):
+            return source
+        with translated(f"resolve {source}"):
+            return self._system.resolve(source)
+
+    def extend(self, connection: Connection, device: Device) -> int | None:
+        driver, name = self._driver(connection)
+        with translated(f"read the new size of {name}", connection.data):
+            return driver.extend(connection.data, device)
+
+    def inventory(self) -> list[tuple[Connection, Footprint]]:
+        with translated("list the host's devices"):
+            return [
+                (Connection(name, data), driver.look(data, None))
+                for name, driver in self._drivers.items()
+                for data in driver.inventory()
+            ]
+
+    def _driver(self, connection: Connection) -> tuple[Driver, str]:
+        """The driver, and the volume's name for messages."""
+        target = self.describe(connection).target
+        return self._drivers[connection.protocol.lower()], target
+
+    def _identify(self) -> dict[str, Any]:
+        conf = self._conf
+        connector = {
+            "host": conf.host,
+            "ip": conf.my_block_storage_ip or conf.my_ip or self._address(),
+            "platform": platform.machine(),
+            "os_type": sys.platform,
+            "multipath": conf.libvirt.volume_use_multipath,
+            "enforce_multipath": conf.libvirt.volume_enforce_multipath,
+        }
+        for driver in self._drivers.values():
+            connector.update(driver.initiator())
+        return connector
+
+    def _address(self) -> str:
+        """The host name's address in the hosts file. DNS is not asked."""
+        names = {self._conf.host, socket.gethostname()}
+        for line in self._system.read("/etc/hosts").splitlines():
+            fields = line.partition("#")[0].split()
+            if names & set(fields[1:]) and not fields[0].startswith(
+                ("127.", "::1")
+            ):
+                return fields[0]
+        return "127.0.0.1"
+
+    @functools.cached_property
+    def _scans_manually(self) -> bool:
+        """Whether open-iscsi can be told to leave scanning to os-brick."""
+        try:
+            return "node.session.scan" in self._system.read("/sbin/iscsiadm")
+        except OSError:
+            return False

@@ -1,0 +1,53 @@
+"""Keeps other libraries' exceptions, and passwords, inside the adapter."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from computevol.exceptions import (
+    ComputeVolError,
+    ConfigurationError,
+    Unavailable,
+)
+
+_SECRET = re.compile(r"passw|secret(?!_uuid|_type)|token|keyring|_key$", re.I)
+
+
+def secrets(data: Any, secret: bool = False) -> Iterator[str]:
+    """The passwords in connection details, at any depth."""
+    if isinstance(data, Mapping):
+        for key, value in data.items():
+            yield from secrets(value, secret or bool(_SECRET.search(str(key))))
+    elif isinstance(data, list | tuple):
+        for value in data:
+            yield from secrets(value, secret)
+    elif secret and isinstance(data, str) and data:
+        yield data
+
+
+def mask(message: str, data: Any) -> str:
+    forms = {f for s in secrets(data) for f in (s, repr(s)[1:-1])}
+    for form in sorted(forms, key=len, reverse=True):
+        message = message.replace(form, "***")
+    return message
+
+
+@contextlib.contextmanager
+def translated(doing: str, data: Any = None) -> Iterator[None]:
+    """Turn any failure into one of ours, which has no chain to the first."""
+    try:
+        yield
+    except ComputeVolError:
+        raise
+    except PermissionError as error:
+        raise ConfigurationError(
+            f"cannot {doing}: {mask(str(error), data)}; give this user access"
+        ) from None
+    except Exception as error:
+        reason = " ".join(mask(str(error), data).split())[:600]
+        raise Unavailable(
+            f"cannot {doing}: {reason or type(error).__name__}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Alembic's scripts. List each new revision in ``schema.REVISIONS``."""

@@ -1,4 +1,5 @@
 """Command line of nova-peer. Every command prints JSON; README.md has the details."""
+
 import argparse
 import base64
 import configparser
@@ -16,46 +17,62 @@ def write_conf(home, cloud, hypervisor, host):
     env = json.loads((cloud / "env.json").read_text())
     user = env["users"]["nova"]
     auth = {
-        "auth_type": "password", "auth_url": env["auth_url"],
-        "username": user["username"], "password": user["password"],
+        "auth_type": "password",
+        "auth_url": env["auth_url"],
+        "username": user["username"],
+        "password": user["password"],
         "project_name": user["project_name"],
-        "user_domain_id": "default", "project_domain_id": "default",
+        "user_domain_id": "default",
+        "project_domain_id": "default",
     }
     conf = configparser.ConfigParser(interpolation=None)
-    conf.read_dict({
-        "DEFAULT": {
-            "host": host, "my_ip": "127.0.0.1", "my_block_storage_ip": "127.0.0.1",
-            "state_path": home, "log_file": home / "nova.log",
-            "compute_driver": "libvirt.LibvirtDriver", "transport_url": "fake:/",
-            "service_down_time": 10**9,  # nothing sends heartbeats here
-        },
-        "database": {"connection": f"sqlite:///{home}/nova.sqlite"},
-        "api_database": {"connection": f"sqlite:///{home}/nova_api.sqlite"},
-        "cinder": auth,
-        "service_user": {"send_service_user_token": "true", **auth},
-        "libvirt": {"virt_type": "qemu",
-                    "connection_uri": (hypervisor / "uri").read_text().strip()},
-        "key_manager": {"backend": "nova.keymgr.conf_key_mgr.ConfKeyManager",
-                        "fixed_key": env["fixed_key"]},
-        "oslo_concurrency": {"lock_path": home / "locks"},
-        "os_brick": {"lock_path": home / "locks"},
-        "workarounds": {"handle_virt_lifecycle_events": "false"},
-    })
+    conf.read_dict(
+        {
+            "DEFAULT": {
+                "host": host,
+                "my_ip": "127.0.0.1",
+                "my_block_storage_ip": "127.0.0.1",
+                "state_path": home,
+                "log_file": home / "nova.log",
+                "compute_driver": "libvirt.LibvirtDriver",
+                "transport_url": "fake:/",
+                "service_down_time": 10**9,  # nothing sends heartbeats here
+            },
+            "database": {"connection": f"sqlite:///{home}/nova.sqlite"},
+            "api_database": {"connection": f"sqlite:///{home}/nova_api.sqlite"},
+            "cinder": auth,
+            "service_user": {"send_service_user_token": "true", **auth},
+            "libvirt": {
+                "virt_type": "qemu",
+                "connection_uri": (hypervisor / "uri").read_text().strip(),
+            },
+            "key_manager": {
+                "backend": "nova.keymgr.conf_key_mgr.ConfKeyManager",
+                "fixed_key": env["fixed_key"],
+            },
+            "oslo_concurrency": {"lock_path": home / "locks"},
+            "os_brick": {"lock_path": home / "locks"},
+            "workarounds": {"handle_virt_lifecycle_events": "false"},
+        }
+    )
     with open(home / "nova.conf", "w") as file:
         conf.write(file)
     (home / "peer.json").write_text(
-        json.dumps({"cloud": str(cloud), "hypervisor": str(hypervisor)}))
+        json.dumps({"cloud": str(cloud), "hypervisor": str(hypervisor)})
+    )
 
 
 def define_ceph_secret(cloud, hypervisor):
     """Nova expects the deployer to have given libvirt the key of Cinder's Ceph user."""
     if ceph := json.loads((cloud / "env.json").read_text()).get("ceph"):
         import libvirt
+
         connection = libvirt.open((hypervisor / "uri").read_text().strip())
         if ceph["secret_uuid"] not in connection.listSecrets():
             connection.secretDefineXML(
                 "<secret><uuid>{secret_uuid}</uuid><usage type='ceph'><name>{secret_uuid}</name>"
-                "</usage></secret>".format(**ceph)).setValue(base64.b64decode(ceph["key"]))
+                "</usage></secret>".format(**ceph)
+            ).setValue(base64.b64decode(ceph["key"]))
 
 
 def init(home, cloud, hypervisor, host):
@@ -64,11 +81,15 @@ def init(home, cloud, hypervisor, host):
     write_conf(home, cloud.resolve(), hypervisor.resolve(), host)
     define_ceph_secret(cloud, hypervisor)
     for command in ("api_db", "db"):
-        subprocess.run([sys.executable, __file__, home, "manage", command, "sync"],
-                       check=True, stdout=sys.stderr)
+        subprocess.run(
+            [sys.executable, __file__, home, "manage", command, "sync"],
+            check=True,
+            stdout=sys.stderr,
+        )
     for name in ("nova.sqlite", "nova_api.sqlite"):
         sqlite3.connect(home / name).execute("PRAGMA journal_mode=WAL").fetchall()
     import stack
+
     stack.register_host(home)
     return {"ok": True, "conf": str(home / "nova.conf")}
 
@@ -76,6 +97,7 @@ def init(home, cloud, hypervisor, host):
 def manage(home, arguments):
     import stack
     from nova.cmd import manage
+
     stack.neutralise()
     sys.argv = ["nova-manage", "--config-file", str(home / "nova.conf"), *arguments]
     return manage.main()
@@ -106,14 +128,18 @@ def parse():
         command = commands.add_parser(name, help=f"{name} as the owner of the instance")
         command.add_argument("instance")
         command.add_argument("volume")
-        command.add_argument("--crash-after", metavar="EFFECT",
-                             type=lambda text: int(text) if text.isdigit() else text,
-                             help="exit 137 after this effect (its number or part of its name)")
+        command.add_argument(
+            "--crash-after",
+            metavar="EFFECT",
+            type=lambda text: int(text) if text.isdigit() else text,
+            help="exit 137 after this effect (its number or part of its name)",
+        )
     commands.add_parser("reboot", help="hard reboot").add_argument("instance")
     commands.add_parser("show", help="BDM rows and guest disks").add_argument("instance")
     commands.add_parser("serve", help="one JSON request per line on stdin")
     commands.add_parser("manage", help="run nova-manage").add_argument(
-        "arguments", nargs=argparse.REMAINDER)
+        "arguments", nargs=argparse.REMAINDER
+    )
     return vars(parser.parse_args())
 
 
@@ -126,6 +152,7 @@ def main():
         reply = init(home, request["cloud"], request["hypervisor"], request["host"])
     else:
         import stack
+
         nova = stack.Nova(home)
         if request["op"] == "serve":
             return serve(nova)

@@ -1,0 +1,117 @@
+"""Fixtures for the real services. See lab/README.md."""
+
+import contextlib
+import itertools
+import os
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+
+import computevol
+from tests.lab import Command, Lab, Proxy, databases, write_config
+
+
+@pytest.fixture(scope="session")
+def lab():
+    if kept := os.environ.get("COMPUTEVOL_LAB"):
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "")
+        yield Lab(pathlib.Path(kept, worker))
+        return
+    lab = Lab(tempfile.mkdtemp(prefix="lab-"))
+    yield lab
+    lab.stop()
+    shutil.rmtree(lab.folder)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with databases.MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with databases.PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture
+def tidy_lab(lab):
+    """The lab, with the test's volumes, disks and guests gone afterwards."""
+    yield lab
+    lab.reset()
+
+
+@pytest.fixture
+def cloud(tidy_lab):
+    return tidy_lab.cloud
+
+
+@pytest.fixture
+def hypervisor(tidy_lab):
+    return tidy_lab.hypervisor()
+
+
+@pytest.fixture
+def second_hypervisor(tidy_lab):
+    return tidy_lab.hypervisor(2)
+
+
+@pytest.fixture
+def guest(hypervisor):
+    return hypervisor.guest()
+
+
+@pytest.fixture
+def other_guest(hypervisor, guest):
+    return hypervisor.guest()
+
+
+@pytest.fixture
+def volume(cloud):
+    """The id of a new volume of the user demo."""
+    return cloud.create_volume()
+
+
+@pytest.fixture
+def proxy(cloud):
+    with contextlib.closing(Proxy(cloud.url)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def configure(tmp_path, cloud, hypervisor, proxy):
+    """Writes another config file. All of a test's share one state_path."""
+    numbers = itertools.count(1)
+
+    def configure(*, on=hypervisor, **overrides):
+        path = tmp_path / f"computevol-{next(numbers)}.conf"
+        return write_config(path, cloud, on, cinder_url=proxy.url, **overrides)
+
+    return configure
+
+
+@pytest.fixture
+def config(configure):
+    return configure()
+
+
+@pytest.fixture
+def make_manager(configure):
+    """Takes what ``configure`` takes."""
+    with contextlib.ExitStack() as managers:
+        yield lambda **overrides: managers.enter_context(
+            computevol.VolumeManager.from_config([str(configure(**overrides))])
+        )
+
+
+@pytest.fixture
+def manager(make_manager):
+    return make_manager()
+
+
+@pytest.fixture
+def command(config):
+    return Command(config)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -40,8 +42,10 @@ def translated(doing: str, data: Any = None) -> Iterator[None]:
     """Turn any failure into one of ours, which has no chain to the first."""
     try:
         yield
-    except ComputeVolError:
-        raise
+    except ComputeVolError as error:
+        raise type(error)(
+            f"cannot {doing}: {mask(str(error), data)}"
+        ) from None
     except PermissionError as error:
         raise ConfigurationError(
             f"cannot {doing}: {mask(str(error), data)}; give this user access"
@@ -51,3 +55,41 @@ def translated(doing: str, data: Any = None) -> Iterator[None]:
         raise Unavailable(
             f"cannot {doing}: {reason or type(error).__name__}"
         ) from None
+
+
+class _Mask(logging.Filter):
+    """os-brick masks by pattern, which misses a password with a space."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.details: dict[object, Any] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if details := list(self.details.values()):
+            message = record.getMessage()
+            if record.exc_info:
+                lines = traceback.format_exception(*record.exc_info)
+                message += "\n" + "".join(lines)
+            record.msg, record.args = mask(message, details), ()
+            record.exc_info = None
+        return True
+
+
+_MASK = _Mask()
+
+
+def filter_logs() -> None:
+    """Put the mask on the loggers that os-brick has brought in so far."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(("os_brick", "oslo_concurrency", "oslo_privsep")):
+            logging.getLogger(name).addFilter(_MASK)
+
+
+@contextlib.contextmanager
+def hidden_from_logs(data: Any) -> Iterator[None]:
+    key = object()
+    _MASK.details[key] = data
+    try:
+        yield
+    finally:
+        del _MASK.details[key]

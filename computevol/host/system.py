@@ -12,7 +12,13 @@ import re
 REMOTE = ("nfs", "nfs4", "cifs", "smb3", "ceph", "fuse.glusterfs")
 
 # What sysfs answers for a device that has left, or has no such property.
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENXIO, errno.ENODEV)
+_ABSENT = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ENXIO,
+    errno.ENODEV,
+    errno.EINVAL,
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,13 +23,13 @@ class Local(Driver):
             mode = os.stat(source.name).st_mode
         except (FileNotFoundError, NotADirectoryError):
             raise Unavailable(
-                f"{source.name} does not exist on this host; a local volume "
-                "can be attached only where Cinder keeps it"
+                "it does not exist on this host; a local volume can be "
+                "attached only where Cinder keeps it"
             ) from None
         if not (stat.S_ISREG(mode) or stat.S_ISBLK(mode)):
             raise Unavailable(
-                f"{source.name} is neither a file nor a block device; check "
-                "Cinder's backend"
+                "it is neither a file nor a block device; check Cinder's "
+                "backend"
             )
         kind = "block" if stat.S_ISBLK(mode) else "file"
         return Device(Source(kind=kind, name=source.name))

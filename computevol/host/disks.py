@@ -1,0 +1,114 @@
+"""Block devices by their kernel names, such as ``sda``, read from sysfs."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+
+from computevol.host.system import System
+
+BY_ID = "/dev/disk/by-id"
+_BLOCK = "/sys/class/block"
+
+
+class Disks:
+    def __init__(self, system: System) -> None:
+        self._system = system
+
+    def named(self, path: str) -> str | None:
+        """The disk that a path leads to now."""
+        folder, name = os.path.split(self._system.resolve(path))
+        there = folder == "/dev" and self._system.exists(f"{_BLOCK}/{name}")
+        return name if there else None
+
+    def wwid(self, disk: str) -> str:
+        """The identity that the kernel last read; empty if there is none."""
+        return self._read(disk, "device/wwid") or self._read(disk, "wwid")
+
+    def size(self, disk: str) -> int:
+        return int(self._read(disk, "size")) * 512
+
+    def state(self, disk: str) -> str:
+        return self._read(disk, "device/state")
+
+    def map_id(self, disk: str) -> str | None:
+        """A multipath map's WWID; None for any other disk."""
+        kind, _, wwid = self._read(disk, "dm/uuid").partition("-")
+        return wwid if kind == "mpath" else None
+
+    def map_name(self, disk: str) -> str:
+        return self._read(disk, "dm/name")
+
+    def maps_over(self, disks: Iterable[str]) -> list[str]:
+        holders = {h for disk in disks for h in self._list(disk, "holders")}
+        return sorted(holder for holder in holders if self.map_id(holder))
+
+    def find_map(self, wwid: str) -> str | None:
+        for disk in self._system.names(_BLOCK):
+            if disk.startswith("dm-") and self.map_id(disk) == wwid:
+                return disk
+        return None
+
+    def members(self, disk: str) -> list[str]:
+        return self._list(disk, "slaves")
+
+    def host_use(self, disks: Iterable[str]) -> str | None:
+        """How the host itself uses one of them, or a part of one."""
+        uses = {}
+        for mount in self._system.mounts():
+            uses[mount.number] = f"mounted on {mount.point}"
+            if mount.source.startswith("/dev/"):  # btrfs has no real number
+                uses[self._system.resolve(mount.source)] = uses[mount.number]
+        for line in self._system.read("/proc/swaps").splitlines()[1:]:
+            uses[line.split()[0]] = "used as swap"
+        queue = list(disks)
+        while queue:
+            disk = queue.pop()
+            for key in (self._read(disk, "dev"), f"/dev/{disk}"):
+                if key in uses:
+                    return f"/dev/{disk} is {uses[key]}"
+            queue += [n for n in self._list(disk, "") if n.startswith(disk)]
+            for holder in self._list(disk, "holders"):
+                uuid = self._read(holder, "dm/uuid")
+                if not uuid.startswith(("mpath-", "part")):
+                    name = self.map_name(holder) or holder
+                    return f"/dev/{disk} is held by {name}"
+                queue.append(holder)
+        return None
+
+    def links(self, prefix: str, disks: Iterable[str]) -> list[str]:
+        """The links in ``by-id`` with this prefix that lead to the disks."""
+        wanted = set(disks)
+        return [
+            f"{BY_ID}/{name}"
+            for name in self._system.names(BY_ID)
+            if name.startswith(prefix)
+            and os.path.basename(self._system.link(f"{BY_ID}/{name}") or "")
+            in wanted
+        ]
+
+    def stable_path(self, disk: str) -> str | None:
+        """A link named after the disk's identity, once udev has made it."""
+        wwid = self.wwid(disk)
+        if self.map_id(disk):
+            prefix = "dm-uuid-mpath-"
+        elif not wwid:
+            return None
+        elif disk.startswith("nvme"):
+            prefix = f"nvme-{wwid.partition('.')[0]}."
+        else:
+            prefix = "wwn-" if wwid.startswith("naa.") else "scsi-"
+        patience = 10 if self._system.exists("/run/udev/control") else 0
+        deadline = time.monotonic() + patience
+        while not (links := self.links(prefix, [disk])):
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(0.05)
+        return links[0]
+
+    def _read(self, disk: str, name: str) -> str:
+        return self._system.read(f"{_BLOCK}/{disk}/{name}")
+
+    def _list(self, disk: str, name: str) -> list[str]:
+        return self._system.names(f"{_BLOCK}/{disk}/{name}")

@@ -24,6 +24,7 @@ from computevol.model import (
     Home,
     Link,
     NewVolume,
+    NovaInstance,
     Row,
     Volume,
 )
@@ -271,7 +272,7 @@ class Guest(Protocol):
         """Start to mirror a live disk."""
 
     def copied(self, instance_id: str, disk: Disk) -> float:
-        """How much of the copy is done, from 0 to 1."""
+        """How much of the copy is done, from 0 to 1. With no copy, 1."""
 
     def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
         """Switch to the copy, or drop it."""
@@ -313,3 +314,25 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
 
     def sleep(self, seconds: float, cancelled: threading.Event) -> None: ...
+
+
+class Nova(Protocol):
+    """Nova's own table of mappings. Its rows come as ``Row``s at rest, whose
+    ``nova`` field says which of Nova's rows they were made from."""
+
+    def instance(self, instance_id: str) -> NovaInstance | None:
+        """None if Nova has never had it."""
+
+    def instances(self, host: str | None) -> Iterator[NovaInstance]:
+        """Those of one host, or of the cell, page by page."""
+
+    def save(self, row: Row) -> None:
+        """Store the row's attachment and details. Safe to repeat.
+
+        Raises ``Stale`` if Nova's row is no longer the one that was read.
+        """
+
+    def remove(self, row: Row) -> None:
+        """Soft-delete those of its rows that Nova has not changed since."""
+
+    def close(self) -> None: ...

@@ -12,7 +12,7 @@ from computevol.model.public import (
     Result,
     State,
 )
-from computevol.model.row import LADDER, Asked, Doom, Late, Row
+from computevol.model.row import LADDER, Asked, Doom, Late, NovaInstance, Row
 from computevol.model.world import (
     GIB,
     Attachment,
@@ -53,6 +53,7 @@ __all__ = [
     "Late",
     "Link",
     "NewVolume",
+    "NovaInstance",
     "Observation",
     "Outcome",
     "Result",

@@ -88,6 +88,7 @@ class Step(enum.Enum):
 
     TURN_BACK = "set the goal back"
     START_OVER = "let go of the old connection first"
+    CALL_OFF = "call off the refresh, as the guest was started"
     SETTLE = "record the new state"
     HAND_BACK = "update Nova's record"
     FORGET = "remove the mapping"
@@ -131,6 +132,8 @@ class Observation:
     copied: bool = False
     #: The step that has failed, and is not worth repeating now.
     failed: Step | None = None
+    #: That failure is one to report, not one to wait out.
+    hopeless: bool = False
 
     def but(self, **changes: Any) -> Observation:
         return dataclasses.replace(self, **changes)

@@ -55,9 +55,13 @@ class Row(BlockDeviceMapping):
     fenced: bool = False
     moving_from: str | None = None
     growing: bool = False
+    #: It is on its way down only to get new connection details.
+    refreshing: bool = False
     doom: Doom | None = None
     #: The volume whose disk this one is to take, until the pivot is recorded.
     replaces: str | None = None
+    #: The name of that disk, which the old row keeps until then.
+    swap_target: str | None = None
     #: The volume that Cinder is migrating to this one, until Cinder is told.
     migration: str | None = None
 
@@ -65,7 +69,7 @@ class Row(BlockDeviceMapping):
     recipe: NewVolume | None = None
     zone: str | None = None
     unready: bool = False
-    #: What volume_id was before Cinder gave the volume its present id.
+    #: The disk's earlier volume id, by which a repeated request finds it.
     former_id: str | None = None
 
     # Cinder.
@@ -95,6 +99,8 @@ class Row(BlockDeviceMapping):
     #: Where the disk sat in the saved definition, to put it back there.
     address: tuple[tuple[str, str], ...] = ()
 
+    #: The row was rebuilt from what the other places showed.
+    adopted: bool = False
     #: The rows of Nova's table that this one was taken from.
     nova: Mapping[str, Any] | None = None
 
@@ -128,6 +134,12 @@ class Row(BlockDeviceMapping):
         return self.surplus + own
 
     @property
+    def holds_host(self) -> bool:
+        """Whether it has, or may have, a use for the host's connection."""
+        clean = self.state in (State.RESERVED, State.RELEASING)
+        return self.link is not None and not clean
+
+    @property
     def ours_to_delete(self) -> bool:
         """Whether we create the volume, and no caller has been given it."""
         return self.source_type != "volume" and self.fallback is Goal.GONE
@@ -142,5 +154,20 @@ class Row(BlockDeviceMapping):
             fallback=None,
             renew=goal is not Goal.GONE,
             growing=False,
+            refreshing=False,
             doom=Doom.YES if unwanted else self.doom,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NovaInstance:
+    """What Nova's database says of an instance."""
+
+    id: str
+    #: None while it is shelved, or not yet scheduled.
+    host: str | None
+    deleted: bool = False
+    #: Why Nova may be at work on it, in words; None if it is not.
+    busy: str | None = None
+    #: One for each volume, however many rows Nova has for it.
+    rows: tuple[Row, ...] = ()

@@ -41,6 +41,7 @@ class Attachment:
     #: ``reserved``, ``attaching``, ``attached``...
     status: str
     connection: Connection | None = None
+    read_only: bool = False
     #: Whether it is connected to this host; None if Cinder will not say.
     here: bool | None = None
     #: The host that it is connected to, when known.

@@ -1,0 +1,217 @@
+"""extend, swap, refresh and reconnect."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from computevol import naming, ownership, results, rows
+from computevol.exceptions import Conflict
+from computevol.intents import adoption, common, nova, up
+from computevol.job import Job
+from computevol.model import (
+    Disk,
+    Domain,
+    Goal,
+    Outcome,
+    Result,
+    Row,
+    State,
+    Volume,
+)
+from computevol.runner import Run
+
+
+def _mapping(job: Job) -> Row | None:
+    job.lock(job.volume_id)
+    siblings = common.instance_rows(job)
+    common.refuse_mid_swap(job, siblings)
+    row = common.live_row(job, siblings)
+    return None if row and row.goal is Goal.GONE else row
+
+
+def extend(job: Job) -> Result:
+    row = _mapping(job)
+    if row is None:
+        nova.refuse_if_owned(job, common.domain_of(job))
+        raise common.no_mapping(job)
+    if row.goal is Goal.RESERVED:
+        note = "the host is not connected; it will see the size when it is"
+        return results.result(job, Outcome.ALREADY_DONE, row, message=note)
+    run = common.record(Run(job, row, row.but(growing=True))).go()
+    result = results.conclude(run, row.goal, results.OTHER)
+    if result.outcome is Outcome.DONE and not (run.grown or row.growing):
+        note = f"the volume has {run.row.volume_size} GiB in Cinder, as before"
+        return dataclasses.replace(
+            result, outcome=Outcome.ALREADY_DONE, message=note
+        )
+    return result
+
+
+def reconnect(job: Job, row: Row) -> Result | None:
+    """Go up again from what is really there, which may be nothing."""
+    run = common.reopen(job, row)
+    if run is None:
+        return None
+    row = run.row
+    if any(r.replaces == row.volume_id for r in common.instance_rows(job)):
+        common.refuse_mid_swap(job, common.instance_rows(job))
+    if row.at_rest and row.goal is not Goal.RESERVED:
+        run.row = row.but(state=State.ATTACHING)
+    if row.goal is Goal.ATTACHED and not row.fallback:
+        if common.domain_of(job) is None:
+            run.row = run.row.but(goal=Goal.CONNECTED)
+    goal = run.row.goal
+    words = results.DETACH if goal is Goal.GONE else results.OTHER
+    return results.conclude(run.go(), goal, words, was=row)
+
+
+def refresh(job: Job) -> Result:
+    stored = _mapping(job)
+    domain = common.domain_of(job)
+    instance = nova.consult(job, domain)
+    row = stored or nova.row_of(instance, job.volume_id)
+    if row is None:
+        raise common.no_mapping(job)
+    if row.goal is Goal.RESERVED:
+        note = "the host is not connected; it gets new details when it is"
+        return results.result(job, Outcome.ALREADY_DONE, row, message=note)
+    if not row.refreshing:
+        if domain and (domain.running or domain.suspended):
+            raise Conflict("the guest is not shut off; stop it first")
+        # The disk leaves the definition, so do not start without Cinder.
+        home = row.home
+        job.patiently(lambda: job.parts.cinder.check(job.call, home))
+        volume = adoption.volume_of(job)
+        if stored is None:
+            row = _from_nova(job, row, volume, domain)
+        clean = row.state is State.RELEASING
+        row = rows.with_volume(job.parts, row, volume).but(
+            goal=row.goal if domain else Goal.CONNECTED,
+            state=State.RELEASING if clean else State.DETACHING,
+            refreshing=row.at_rest or row.state is State.ATTACHING,
+            renew=True,
+        )
+    run = common.record(Run(job, stored, row)).go()
+    return results.conclude(run, row.goal, results.OTHER)
+
+
+def _from_nova(
+    job: Job, row: Row, volume: Volume, domain: Domain | None
+) -> Row:
+    mine = [
+        each
+        for each in adoption.listing(job, row.but(home=volume.home))
+        if each.instance_id == row.instance_id
+        and (each.id == row.attachment_id or each.here)
+    ]
+    disks = adoption.unclaimed(job, domain, common.instance_rows(job))
+    held = [each.id for each in mine]
+    return adoption.rebuild(job, row, disks, mine).row.but(
+        uuid=rows.new_row(job.parts, row.instance_id, row.volume_id).uuid,
+        attachment_id=next(iter(held), None),
+        surplus=tuple(held[1:]),
+    )
+
+
+def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
+    """The job's volume is the new one."""
+    job.patiently(lambda: job.parts.cinder.check(job.call))
+    everywhere = common.pay_debts(job, old_id)
+    siblings = common.instance_rows(job)
+    old = common.live_row(job, siblings, old_id)
+    new = common.live_row(job, siblings)
+    if old and old.former_id == job.volume_id and complete_migration:
+        new = old  # Cinder has given the new storage the old id
+    if new is None:
+        if old is None or old.goal is Goal.GONE:
+            nova.refuse_if_owned(job, common.domain_of(job))
+            raise common.no_mapping(job, old_id)
+        with job.about(old) as about_old:
+            common.refuse_mid_swap(about_old, siblings)
+        row = _replacement(job, old, everywhere).but(
+            migration=old_id if complete_migration else None
+        )
+        run = common.record(Run(job, None, row))
+    elif new is old or old_id in (new.replaces, new.former_id):
+        run = Run(job, new, new)
+    else:
+        raise Conflict(
+            f"the instance has volume {job.volume_id} already; detach it first"
+        )
+    run.go()
+    for each in common.instance_rows(job):
+        # What was left of the old volume when an earlier run stopped.
+        if each.volume_id == old_id and each.goal is Goal.GONE:
+            rest = run.finish(each)
+            run.steps += rest.steps
+            if rest.stored and not run.error:
+                return results.pending(
+                    job, results.OTHER, run.stored, rest.error
+                )
+    return results.conclude(run, Goal.ATTACHED, results.OTHER, was=new)
+
+
+def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
+    parts = job.parts
+    disk = ownership.view(parts.host, old, common.domain_of(job)).live
+    if disk is None or old.state is not State.ATTACHED:
+        raise Conflict(
+            "a swap copies under a running guest that has the old volume; "
+            "start the guest, or finish the attach"
+        )
+    volume = adoption.volume_of(job)
+    up.check_volume(job, up.Wish(goal=Goal.ATTACHED), volume, everywhere)
+    before = job.patiently(
+        lambda: parts.cinder.volume(job.call, old.volume_id)
+    )
+    _check_pair(job, old, disk, before, volume)
+    row = rows.new_row(parts, job.instance_id, job.volume_id)
+    return rows.with_volume(parts, row, volume).but(
+        goal=Goal.ATTACHED,
+        fallback=Goal.GONE,
+        renew=True,
+        replaces=old.volume_id,
+        swap_target=naming.target(disk.target),
+        disk_bus=old.disk_bus,
+        serial=old.serial,
+        alias=old.alias,
+        boot_index=old.boot_index,
+        tag=old.tag,
+        read_only=old.read_only,
+        delete_on_termination=old.delete_on_termination,
+    )
+
+
+def _check_pair(
+    job: Job, old: Row, disk: Disk, before: Volume, after: Volume
+) -> None:
+    if before.encrypted or after.encrypted:
+        raise Conflict(
+            "an encrypted volume cannot be swapped; detach it and retype it"
+        )
+    if disk.read_only or after.read_only:
+        raise Conflict(
+            "a read-only disk cannot be swapped; detach it, and attach a copy"
+        )
+    if after.size != before.size:
+        smaller = "new" if after.size < before.size else "old"
+        raise Conflict(
+            f"the old volume has {before.size} GiB and the new one "
+            f"{after.size}, and libvirt copies only between equals; extend "
+            f"the {smaller} one first"
+        )
+    if before.multiattach != after.multiattach:
+        raise Conflict(
+            "a live disk cannot gain or lose multiattach; use a new volume "
+            "that is like the old one in this"
+        )
+    for volume in (before, after) if before.multiattach else ():
+        row = old.but(volume_id=volume.id, home=volume.home)
+        for other in adoption.listing(job, row):
+            writes = volume is after or not other.read_only
+            if other.id not in old.held and writes:
+                raise Conflict(
+                    f"instance {other.instance_id} has volume {volume.id} "
+                    "too, and the copy would miss or ruin what it does; "
+                    "detach it there first"
+                )

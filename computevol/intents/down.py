@@ -1,0 +1,154 @@
+"""detach, disconnect and teardown."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+
+from computevol import ownership, results
+from computevol.exceptions import Conflict, Unavailable
+from computevol.intents import common, fencing, leftovers, nova
+from computevol.job import Job
+from computevol.model import (
+    Doom,
+    Goal,
+    Home,
+    Observation,
+    Outcome,
+    Result,
+    Row,
+    State,
+)
+from computevol.runner import Run
+
+
+def check_credentials(job: Job, home: Home | None) -> None:
+    """Only credentials that are known to be unfit stop a detach."""
+    brief = dataclasses.replace(job.call, remaining=lambda: 0.0)
+    with contextlib.suppress(Unavailable):
+        job.parts.cinder.check(brief, home, admin=job.force)
+
+
+def detach(
+    job: Job,
+    *,
+    attachment_id: str | None = None,
+    fenced: str | None = None,
+    forget: bool = False,
+) -> Result:
+    job.lock(job.volume_id)
+    siblings = common.instance_rows(job)
+    common.refuse_mid_swap(job, siblings, either=False)
+    mine = [row for row in siblings if row.volume_id == job.volume_id]
+    # A caller who names another attachment means an older one.
+    meant = [
+        row
+        for row in mine
+        if row.goal is Goal.GONE or attachment_id in (None, *row.held)
+    ]
+    runs = []
+    for row in sorted(meant, key=lambda row: not row.is_debt):
+        if not (forget and row.is_debt):
+            check_credentials(job, row.home)
+        runs.append(_lower(job, row, Goal.GONE, fenced))
+    if not any(attachment_id in (None, *row.held) for row in meant):
+        if not any(run.stored for run in runs):
+            check_credentials(job, None)
+            found = leftovers.claim(job, siblings, attachment_id, fenced)
+            if isinstance(found, Run):
+                runs.append(common.record(found).go())
+            elif not runs:
+                outcome = Outcome.ALREADY_DETACHED
+                return results.result(job, outcome, None, message=found)
+    run = next((run for run in runs[::-1] if run.stored), runs[-1])
+    if forget and run.stored and run.stored.is_debt and not job.dry_run:
+        return _forget(run)
+    return results.conclude(run, Goal.GONE, results.DETACH)
+
+
+def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
+    if row.replaces or row.migration:
+        job.unlock()
+        reopened = common.reopen(job, row)
+        if reopened is None or reopened.stored is None:
+            raise Unavailable("the swap ended meanwhile; run this again")
+        row = reopened.stored
+    seen = Observation()
+    if row.state not in (State.RESERVED, State.RELEASING):
+        domain = common.domain_of(job)
+        if not row.adopted:
+            nova.consult(job, domain)
+        guest = ownership.view(job.parts.host, row, domain)
+        has = guest.uses or (guest.saved and goal is Goal.GONE)
+        asked = row.goal is Goal.GONE or row.replaces
+        if row.boot_index == 0 and has and not asked:
+            raise leftovers.root_disk()
+        seen = seen.but(guest=guest)
+    new = nova.revisit(job, row).lowered(goal)
+    new = new.but(force=new.force or job.force)
+    if fenced:
+        theirs = fencing.take_over(job, new, fenced)
+        new = new.but(surplus=(*new.surplus, *theirs))
+    run = common.record(Run(job, row, new, seen)).go()
+    if row.replaces and run.row.goal is Goal.ATTACHED and run.stored:
+        # The pivot had happened, so this is the guest's disk that is meant.
+        return _lower(job, run.stored, goal, fenced)
+    return run
+
+
+def _forget(run: Run) -> Result:
+    """Drop a debt that can never be paid."""
+    row = run.row
+    if run.seen.failed and "HOST" in run.seen.failed.name:
+        return results.conclude(run, Goal.GONE, results.DETACH)
+    if row.nova and run.parts.nova:
+        run.parts.nova.remove(row)
+    run.remove()
+    left = ", ".join(row.held) or "none known"
+    return results.result(
+        run.job,
+        Outcome.DETACHED,
+        None,
+        message=f"the debt is dropped unpaid ({run.error}). Cinder may keep "
+        f"its attachment ({left}), and the array an export of volume "
+        f"{row.volume_id} to {row.host}",
+    )
+
+
+def disconnect(job: Job) -> Result:
+    job.lock(job.volume_id)
+    siblings = common.instance_rows(job)
+    common.refuse_mid_swap(job, siblings)
+    row = common.live_row(job, siblings)
+    if row is None or row.goal is Goal.GONE:
+        raise common.no_mapping(job)
+    if row.state is State.RESERVED:
+        return results.result(job, Outcome.ALREADY_DONE, row)
+    check_credentials(job, row.home)
+    run = _lower(job, row, Goal.RESERVED)
+    return results.conclude(run, Goal.RESERVED, results.OTHER)
+
+
+def refuse_while_defined(job: Job) -> None:
+    if common.domain_of(job) is not None:
+        raise Conflict(
+            f"domain {job.instance_id} still exists on this host; destroy "
+            "and undefine it first"
+        )
+
+
+def teardown(job: Job, row: Row, *, failed_build: bool) -> Result | None:
+    run = common.reopen(job, row)
+    if run is None:
+        return None
+    refuse_while_defined(job)
+    row = run.row
+    check_credentials(job, row.home)
+    new = row.lowered(Goal.GONE).but(force=row.force or job.force)
+    made = row.source_type != "volume"
+    # Half way through a swap, the old row speaks for the disk.
+    if row.goal is not Goal.GONE and not row.replaces and not new.doom:
+        if row.delete_on_termination or (failed_build and made):
+            new = new.but(doom=Doom.IF_HELD)
+    run.row = new
+    return results.conclude(common.record(run).go(), Goal.GONE, results.DETACH)

@@ -1,0 +1,282 @@
+"""reserve, connect and attach."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from computevol import naming, ownership, results, rows
+from computevol.exceptions import Conflict, NotFound, Taken
+from computevol.intents import adoption, common, fencing, nova
+from computevol.job import Job
+from computevol.model import (
+    LADDER,
+    Asked,
+    BlockDeviceMapping,
+    Domain,
+    Goal,
+    NewVolume,
+    Observation,
+    Result,
+    Row,
+    State,
+    Step,
+    Volume,
+)
+from computevol.runner import Run
+
+# What a mapping keeps when its instance moves to another host.
+_CARRIED = (
+    "device_name",
+    "disk_bus",
+    "serial",
+    "alias",
+    "boot_index",
+    "tag",
+    "read_only",
+    "delete_on_termination",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wish:
+    goal: Goal
+    #: The fields of the mapping that the caller has given a value.
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    zone: str | None = None
+    recipe: NewVolume | None = None
+    moving_from: str | None = None
+    carried: BlockDeviceMapping | None = None
+    fenced: bool = False
+    #: In a call for many volumes: this one's name, and the names of the rest.
+    suggested: str | None = None
+    spoken_for: frozenset[str] = frozenset()
+
+
+def rise(job: Job, wish: Wish) -> Result:
+    parts = job.parts
+    home = job.patiently(lambda: parts.cinder.check(job.call))
+    everywhere = common.pay_debts(job)
+    siblings = common.instance_rows(job)
+    if wish.recipe:
+        for made in siblings:
+            if made.former_id == job.volume_id and made.goal is not Goal.GONE:
+                job.unlock()
+                job.volume_id = made.volume_id
+                return rise(job, dataclasses.replace(wish, recipe=None))
+    domain = common.domain_of(job)
+    if domain is None and wish.goal is Goal.ATTACHED:
+        raise NotFound(
+            f"there is no domain {job.instance_id} on {parts.host_name}; "
+            "check the id, and the host"
+        )
+    nova.refuse_if_owned(job, domain)
+    common.refuse_mid_swap(job, siblings)
+    if row := common.live_row(job, siblings):
+        return _resume(job, wish, row, domain, everywhere)
+
+    row = rows.new_row(parts, job.instance_id, job.volume_id).but(
+        goal=wish.goal, fallback=Goal.GONE, renew=True, home=home
+    )
+    seen = Observation()
+    if wish.recipe:
+        row = _to_create(job, wish, row, wish.recipe)
+    else:
+        volume = adoption.volume_of(job)
+        check_volume(job, wish, volume, everywhere)
+        row = rows.with_volume(parts, row, volume)
+        if adoption.may_exist(job, volume, domain):
+            row = adoption.for_attach(job, row, domain, siblings)
+            _refuse_other_options(row if row.device_name else None, wish)
+        elif wish.goal is not Goal.RESERVED and not wish.moving_from:
+            # Enough is known to find a lost reply's attachment afterwards.
+            row = row.but(asked=Asked.CONNECT, revision=volume.revision)
+            seen = seen.but(attachments=volume.attachments)
+        if row.device_name is None:
+            alias = naming.free_alias(row.volume_id, domain, siblings)
+            row = row.but(alias=alias)
+    row = _moved(job, wish, row, everywhere).but(**wish.options)
+    seen = seen.but(guest=ownership.view(parts.host, row, domain))
+    run = _record_with_name(Run(job, None, row, seen), wish, domain, siblings)
+    return results.conclude(run.go(), wish.goal, results.words_for(wish.goal))
+
+
+def _to_create(job: Job, wish: Wish, row: Row, recipe: NewVolume) -> Row:
+    source = "snapshot" if recipe.snapshot_id else "image"
+    zone = wish.zone or job.parts.zone
+    return row.but(
+        recipe=recipe,
+        zone=None if job.parts.cross_az_attach else zone,
+        source_type=source
+        if recipe.snapshot_id or recipe.image_id
+        else "blank",
+        snapshot_id=recipe.snapshot_id,
+        image_id=recipe.image_id,
+    )
+
+
+def check_volume(
+    job: Job, wish: Wish, volume: Volume, everywhere: list[Row]
+) -> None:
+    """The checks that Cinder does not make."""
+    zone = wish.zone or job.parts.zone
+    if not job.parts.cross_az_attach and volume.zone != zone:
+        raise Conflict(
+            f"the volume is in availability zone {volume.zone} and the "
+            f"instance in {zone}; use a volume of the instance's zone, or set "
+            "[cinder] cross_az_attach"
+        )
+    _check_holders(job, wish, volume.multiattach, everywhere)
+
+
+def _check_holders(
+    job: Job, wish: Wish, multiattach: bool, everywhere: list[Row]
+) -> None:
+    for other in everywhere:
+        if other.is_debt or other.fenced:
+            continue
+        if other.instance_id != job.instance_id:
+            if not multiattach:
+                raise Conflict(
+                    f"instance {other.instance_id} on {other.host} has this "
+                    "volume, which is not multiattach; detach it there first"
+                )
+        elif other.host not in (job.parts.host_name, wish.moving_from):
+            raise Conflict(
+                f"the instance has this volume on {other.host}; detach it "
+                "there, or pass moving_from if the instance is moving"
+            )
+
+
+def _moved(job: Job, wish: Wish, row: Row, everywhere: list[Row]) -> Row:
+    """The row of an instance that comes from another host."""
+    if wish.moving_from is None:
+        return row
+    source = wish.carried or next(
+        (
+            other
+            for other in reversed(everywhere)
+            if (other.host, other.instance_id)
+            == (wish.moving_from, job.instance_id)
+        ),
+        None,
+    )
+    row = row.but(moving_from=wish.moving_from)
+    if source and row.generation == 0 and row.device_name is None:
+        row = row.but(**{name: getattr(source, name) for name in _CARRIED})
+    if wish.fenced:
+        theirs = fencing.take_over(job, row, wish.moving_from, wish.carried)
+        row = row.but(surplus=(*row.surplus, *theirs))
+        if row.fallback is Goal.GONE and wish.goal is not Goal.RESERVED:
+            # The other host's reservation goes, so ours must stay.
+            row = row.but(fallback=Goal.RESERVED)
+    return row
+
+
+def _record_with_name(
+    run: Run, wish: Wish, domain: Domain | None, siblings: list[Row]
+) -> Run:
+    """The store lets one row have a name; the loser takes the next."""
+    row = run.row
+    named = row.device_name
+    others = [each for each in siblings if each.uuid != row.uuid]
+    taken = naming.names_in_use(domain, others)
+    guest = run.seen.guest
+    ours = guest and (guest.live or guest.saved or guest.image)
+    in_use = Conflict(
+        f"the instance already has a disk at {named}; choose another device "
+        "name, or leave it out"
+    )
+    arrived = domain and any(d.serial == row.serial for d in domain.disks)
+    if named in taken and not (ours or arrived):
+        raise in_use
+    while True:
+        if named is None:
+            root = row.boot_index == 0
+            first = wish.suggested if wish.suggested not in taken else None
+            free = naming.free_names(
+                row.disk_bus, taken | wish.spoken_for, root=root
+            )
+            run.row = row.but(device_name=first or next(free))
+        try:
+            return common.record(run)
+        except Taken:
+            now = common.instance_rows(run.job)
+            if named or common.live_row(run.job, now) not in (
+                None,
+                run.stored,
+            ):
+                raise in_use from None
+            taken |= naming.names_in_use(None, now) | {
+                str(run.row.device_name)
+            }
+
+
+def _refuse_other_options(row: Row | None, wish: Wish) -> None:
+    for name, value in wish.options.items():
+        if row is None or (row.adopted and name in _UNSEEN):
+            continue
+        if getattr(row, name) != value:
+            raise Conflict(
+                f"the instance has this volume with {name}="
+                f"{getattr(row, name)!r}, not {value!r}; repeat the first "
+                "request, or detach the volume first"
+            )
+
+
+# A disk that is found in a guest does not show these.
+_UNSEEN = ("tag", "delete_on_termination")
+
+
+def _resume(
+    job: Job,
+    wish: Wish,
+    row: Row,
+    domain: Domain | None,
+    everywhere: list[Row],
+) -> Result:
+    """The instance has a mapping: go on with it, raise it, or check it."""
+    parts, words = job.parts, results.words_for(wish.goal)
+    higher = LADDER.index(wish.goal) > LADDER.index(row.goal)
+    if not (higher and row.goal is Goal.RESERVED):
+        _refuse_other_options(row, wish)
+    if wish.goal is Goal.RESERVED and row.goal is not Goal.RESERVED:
+        if row.attachment_id:
+            return results.result(job, words.already, row)
+    new = row.but(
+        state=State.ATTACHING if row.at_rest else row.state, renew=True
+    )
+    if higher:
+        new = new.but(goal=wish.goal, fallback=row.fallback or row.goal)
+    elif domain is None and row.goal is Goal.ATTACHED and row.at_rest:
+        new = new.but(goal=Goal.CONNECTED)  # it is about to be defined anew
+    if higher and row.goal is Goal.RESERVED:
+        moving_from = wish.moving_from or row.moving_from
+        moving = dataclasses.replace(wish, moving_from=moving_from)
+        if parts.cross_az_attach or row.recipe:
+            _check_holders(job, moving, row.multiattach, everywhere)
+        else:
+            check_volume(job, moving, adoption.volume_of(job), everywhere)
+        new = _moved(job, wish, new, everywhere)
+        # The name was a guess, made before the domain or its bus was known.
+        bus = wish.options.get("disk_bus", row.disk_bus)
+        clash = domain and any(
+            naming.device_name(disk.target) == row.device_name
+            and disk.serial != row.serial
+            for disk in domain.disks
+        )
+        if bus != row.disk_bus or clash:
+            new = new.but(device_name=None, address=())
+        new = new.but(**wish.options)
+    guest = ownership.view(parts.host, new, domain)
+    run = Run(job, row, new, Observation(guest=guest))
+    if higher and row.goal is Goal.RESERVED:
+        _record_with_name(run, wish, domain, common.instance_rows(job))
+    elif higher:
+        common.record(run)
+    run.go()
+    blind = run.seen.failed is Step.LOOK_AT_CINDER and not run.recorded
+    if blind and row.state is State.ATTACHED and guest.has_disk:
+        note = f"the guest has the disk; Cinder was not checked: {run.error}"
+        return results.result(job, words.already, row, message=note)
+    return results.conclude(run, new.goal, words, was=row)

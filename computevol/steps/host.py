@@ -1,0 +1,63 @@
+"""Steps that read and change the host's storage connections."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from computevol import ownership
+from computevol.exceptions import Conflict
+from computevol.model import Fact, State
+from computevol.steps import guest
+
+if TYPE_CHECKING:
+    from computevol.runner import Run
+
+
+def look(run: Run) -> None:
+    row, host = run.row, run.parts.host
+    found = ownership.footprint(host, row)
+    if row.state is State.RELEASING:
+        run.left_connected = found.connected and (
+            ownership.connection_is_shared(run.parts, row, found)
+        )
+        present = found.connected and not run.left_connected
+    else:
+        source = row.device.source.name if row.device else None
+        present = source is not None and host.resolve(source) in found.paths
+    run.seen = run.seen.but(host=Fact.PRESENT if present else Fact.ABSENT)
+
+
+def connect(run: Run) -> None:
+    row, host = run.row, run.parts.host
+    assert row.connection is not None
+    host.describe(row.connection)
+    with run.job.connection(row):
+        device = host.connect(row.connection)
+    image = run.seen.guest and run.seen.guest.image
+    if image and image.source != device.source.name:
+        raise Conflict(
+            f"the guest's saved image names {image.source}, but the volume "
+            f"is now {device.source.name}; do not start it before you have "
+            "dropped the image (virsh managedsave-remove) and run this again"
+        )
+    run.row = row.but(device=device)
+    run.seen = run.seen.but(host=Fact.PRESENT)
+    guest.review(run)
+
+
+def disconnect(run: Run) -> None:
+    row, parts = run.row, run.parts
+    if row.secret or (row.connection and row.connection.encrypted):
+        others = ownership.neighbours(parts, row)
+        if not any(other.holds_host for other in others):
+            parts.guest.remove_secret(row.volume_id)
+    if not (row.connection and row.link and row.link.shared):
+        return
+    with run.job.connection(row):
+        found = ownership.footprint(parts.host, row)
+        run.left_connected = ownership.connection_is_shared(parts, row, found)
+        if not run.left_connected:
+            parts.host.disconnect(row.connection, row.device, force=row.force)
+        # Under the lock, so that two sharers cannot leave it to each other.
+        run.row = row.but(state=State.RELEASING, secret=None)
+        run.write()

@@ -131,7 +131,12 @@ def _translate(error: Exception, key_id: str) -> ComputeVolError:
         status = getattr(cause, "status_code", None) or getattr(
             cause, "http_status", None
         )
-        if isinstance(cause, exception.Forbidden) or status in (401, 403):
+        # barbicanclient's error for a 401 has its status only in its name.
+        if (
+            status in (401, 403)
+            or isinstance(cause, exception.Forbidden)
+            or type(cause).__name__ == "HTTPAuthError"
+        ):
             return ConfigurationError(
                 f"the key manager will not give out the key {key_id}; call "
                 "with its owner's token, or let this user read it"

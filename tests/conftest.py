@@ -12,6 +12,8 @@ import pytest
 import computevol
 from tests.lab import Command, Lab, Proxy, databases, write_config
 
+pytest_plugins = ["computevol.testing.plugin"]
+
 
 @pytest.fixture(scope="session")
 def lab():

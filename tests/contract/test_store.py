@@ -20,14 +20,18 @@ from computevol.model import (
     State,
 )
 from computevol.store import SqlStore
+from computevol.testing._store import MemoryStore
 from tests.contract.stores import DATABASES, new_row, new_url
 
 DEBT = {"goal": Goal.GONE, "state": State.RELEASING}
 
 
-@pytest.fixture(params=DATABASES)
+@pytest.fixture(params=["memory", *DATABASES])
 def store(request):
-    made = SqlStore(new_url(request, request.param), timeout=60)
+    if request.param == "memory":
+        made = MemoryStore()
+    else:
+        made = SqlStore(new_url(request, request.param), timeout=60)
     with contextlib.closing(made):
         yield made
 

@@ -1,0 +1,201 @@
+"""``ports.Host``: a kernel's block devices and mounts."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from computevol.exceptions import Conflict, Unavailable
+from computevol.model import GIB, Connection, Device, Footprint, Link, Source
+from computevol.testing._array import PROTOCOLS, SHARE, Array, Storage
+
+BLOCK = ("iscsi", "fibre_channel", "nvmeof")
+MOUNT = "/var/lib/computevol/mnt/cinder"
+
+
+@dataclasses.dataclass(eq=False)
+class BlockDevice:
+    """It reads whatever the array has at its address now."""
+
+    path: str
+    address: tuple[str, int]
+    #: What was there when the kernel read its identity and its size.
+    storage: Storage
+    size: int
+    #: It came from a scan, and nobody has asked for it since.
+    unasked: bool = False
+
+
+class Kernel:
+    def __init__(self, name: str, array: Array) -> None:
+        self.name = name
+        self.array = array
+        self.devices: dict[str, BlockDevice] = {}
+        self.mounted = False
+        #: Flushing a device fails, so that only force removes it.
+        self.paths_down = False
+
+    def reaches(self, source: str) -> Storage | None:
+        """What a process that opens this source would read."""
+        if device := self.devices.get(source):
+            return self.array.at(self.name, device.address)
+        if source.startswith(MOUNT) and not self.mounted:
+            return None
+        return self.array.named(self.name, source)
+
+    def reboot(self) -> None:
+        self.devices.clear()
+        self.mounted = False
+
+    def scan(self, protocols: tuple[str, ...] = BLOCK) -> None:
+        """Make a device of every LUN that the array shows this host."""
+        for storage in self.array.storage.values():
+            if self.name in storage.exports and storage.protocol in protocols:
+                if self._at(storage.address(self.name)) is None:
+                    self._add(storage).unasked = True
+
+    def connector(self) -> Mapping[str, Any]:
+        return {"host": self.name, "initiator": f"iqn.invalid:{self.name}"}
+
+    def needs_guard(self, shared_targets: bool | None) -> bool:
+        return shared_targets is not False
+
+    def describe(self, connection: Connection) -> Link:
+        protocol, data = connection.protocol, connection.data
+        if protocol not in PROTOCOLS:
+            raise Conflict(
+                f"volumes of the type {protocol!r} cannot be attached"
+            )
+        try:
+            if protocol in BLOCK:
+                name = f"{data['target']} LUN {data['target_lun']}"
+                return Link(target=name, shared=name)
+            if protocol == "nfs" and "mount_name" in data:
+                return Link(target=data["export"], shared=data["export"])
+            source = _fixed_source(protocol, data)
+            shared = data["export"] if protocol == "nfs" else None
+            return Link(target=source.name, shared=shared, source=source)
+        except KeyError as error:
+            raise Conflict(f"the details lack {error}") from None
+
+    def connect(self, connection: Connection) -> Device:
+        link = self.describe(connection)
+        if link.source is None:
+            return self._connect_block(connection)
+        self.mounted |= connection.protocol == "nfs"
+        if connection.protocol != "rbd" and not self.reaches(link.source.name):
+            raise Unavailable(f"{link.source.name} does not exist")
+        return Device(link.source)
+
+    def _connect_block(self, connection: Connection) -> Device:
+        address = _address(connection)
+        storage = self.array.at(self.name, address)
+        if storage is None:
+            raise Unavailable(f"the array shows no volume at {address}")
+        device = self._at(address)
+        if device and device.storage is not storage:
+            del self.devices[device.path]  # its address has been reused
+            device = None
+        device = device or self._add(storage)
+        device.unasked = False
+        if connection.protocol == "nvmeof":
+            self.scan(("nvmeof",))  # a subsystem shows all its namespaces
+        source = Source(kind="block", name=device.path, io="native")
+        return Device(source, {"wwid": storage.id})
+
+    def disconnect(
+        self, connection: Connection, device: Device | None, *, force: bool
+    ) -> None:
+        if connection.protocol == "nfs":
+            self.mounted = False
+        elif found := self._find(connection, device):
+            if self.paths_down and not force:
+                raise Unavailable(
+                    f"the flush of {found.path} failed; mend the path to the "
+                    "storage, or force the detach"
+                )
+            del self.devices[found.path]
+
+    def look(self, connection: Connection, device: Device | None) -> Footprint:
+        if connection.protocol in BLOCK:
+            found = self._find(connection, device)
+            if found is None:
+                return Footprint()
+            return Footprint(connected=True, paths=frozenset({found.path}))
+        source = self.describe(connection).source
+        paths = frozenset({source.name} if source else ())
+        if connection.protocol != "nfs":
+            return Footprint(paths=paths)
+        if not self.mounted:
+            return Footprint(mount=MOUNT)
+        return Footprint(connected=True, paths=paths, mount=MOUNT)
+
+    def resolve(self, source: str) -> str:
+        return source
+
+    def extend(self, connection: Connection, device: Device) -> int | None:
+        if connection.protocol == "rbd":
+            return None
+        found = self._find(connection, device)
+        storage = self.reaches(found.path if found else device.source.name)
+        if storage is None or (connection.protocol in BLOCK and not found):
+            raise Unavailable("the host has no device; reconnect the instance")
+        if found:
+            found.size = storage.size
+        return storage.size * GIB
+
+    def inventory(self) -> list[tuple[Connection, Footprint]]:
+        found = []
+        for device in self.devices.values():
+            storage, (target, lun) = device.storage, device.address
+            data = {"target": target, "target_lun": lun, "wwid": storage.id}
+            if storage.name in target:
+                data["volume_id"] = storage.id
+            found.append(Connection(storage.protocol, data))
+        if self.mounted:
+            share = {"export": SHARE, "mount_name": "cinder"}
+            found.append(Connection("nfs", share))
+        return [(each, self.look(each, None)) for each in found]
+
+    def _find(
+        self, connection: Connection, device: Device | None
+    ) -> BlockDevice | None:
+        if connection.protocol not in BLOCK:
+            return None
+        found = self._at(_address(connection))
+        known = device.info.get("wwid") if device else None
+        wwid = known or connection.data.get("wwid")
+        return found if found and wwid in (None, found.storage.id) else None
+
+    def _at(self, address: tuple[str, int]) -> BlockDevice | None:
+        for device in self.devices.values():
+            if device.address == address:
+                return device
+        return None
+
+    def _add(self, storage: Storage) -> BlockDevice:
+        """The lowest free name, whatever had it before."""
+        paths = (f"/dev/disk{number}" for number in itertools.count())
+        path = next(each for each in paths if each not in self.devices)
+        address = storage.address(self.name)
+        self.devices[path] = BlockDevice(path, address, storage, storage.size)
+        return self.devices[path]
+
+
+def _address(connection: Connection) -> tuple[str, int]:
+    return connection.data["target"], connection.data["target_lun"]
+
+
+def _fixed_source(protocol: str, data: Mapping[str, Any]) -> Source:
+    if protocol == "local":
+        return Source(kind="file", name=data["device_path"])
+    if protocol == "nfs":
+        return Source(kind="file", name=f"{MOUNT}/{data['name']}", io="native")
+    return Source(
+        kind="network",
+        name=data["name"],
+        protocol="rbd",
+        hosts=tuple(zip(data["hosts"], data["ports"], strict=True)),
+    )

@@ -1,0 +1,228 @@
+"""``ports.Guest``: one host's libvirtd."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+from computevol.exceptions import Conflict
+from computevol.model import GIB, Disk, DiskSpec, Domain
+from computevol.testing import _xml
+from computevol.testing._array import Storage
+from computevol.testing._cinder import FakeCinder
+from computevol.testing._guest import Drive, FakeGuest
+from computevol.testing._host import Kernel
+
+
+class Hypervisor:
+    def __init__(self, kernel: Kernel, cinder: FakeCinder) -> None:
+        self.kernel = kernel
+        self.clock = cinder._clock
+        self.guests: dict[str, FakeGuest] = {}
+        #: The UUID and the value of each volume's secret.
+        self.secrets: dict[str, tuple[str, bytes]] = {}
+        #: Whether a disk has left a guest since anybody asked.
+        self.removed = False
+        self._cinder = cinder
+
+    def add(self, id: str, name: str, disks: Iterable[Disk]) -> FakeGuest:
+        """Define a domain, or define it anew."""
+        guest = self.guests.setdefault(id, FakeGuest(self, id, name))
+        guest.persistent = True
+        guest._saved = [
+            Drive(disk, self.kernel.reaches(disk.source)) for disk in disks
+        ]
+        return guest
+
+    def storage_of(self, volume_id: str) -> Storage:
+        volume = self._cinder._volumes.get(volume_id)
+        return (
+            volume.storage if volume else self.kernel.array.storage[volume_id]
+        )
+
+    def volume_at(self, source: str) -> str | None:
+        storage = self.kernel.reaches(source)
+        volumes = self._cinder._volumes.values()
+        return next((v.id for v in volumes if v.storage is storage), None)
+
+    def secret(self, uuid: str) -> bytes | None:
+        return dict(self.secrets.values()).get(uuid)
+
+    def look(self, instance: str) -> Domain | None:
+        guest = self.guests.get(instance) or next(
+            (each for each in self.guests.values() if each.name == instance),
+            None,
+        )
+        return guest._describe() if guest else None
+
+    def domains(self) -> list[Domain]:
+        return [guest._describe() for guest in self.guests.values()]
+
+    def disk_xml(self, spec: DiskSpec) -> str:
+        return _xml.disk_xml(spec)
+
+    def plug(self, instance_id: str, spec: DiskSpec) -> None:
+        guest, disk = self._running(instance_id), _disk(spec)
+        _refuse_duplicate(guest._live, disk)
+        drive = guest._open(disk)
+        for other in self.guests.values():
+            for held in other._live + other._closing:
+                if held.storage is drive.storage and not spec.shareable:
+                    if disk.kind != "network":
+                        raise Conflict('Failed to get "write" lock')
+        guest._live.append(drive)
+
+    def define(self, instance_id: str, spec: DiskSpec) -> None:
+        guest, disk = self._persistent(instance_id), _disk(spec)
+        _refuse_duplicate(guest._saved, disk)
+        guest._saved.append(Drive(disk, self.kernel.reaches(disk.source)))
+
+    def undefine(self, instance_id: str, disk: Disk) -> None:
+        guest = self._persistent(instance_id)
+        guest._saved.remove(_must_find(guest._saved, disk))
+
+    def unplug(self, instance_id: str, disk: Disk, wait: float) -> bool:
+        guest = self.guests.get(instance_id)
+        if guest is None or not guest.running:
+            return False
+        if drive := _find(guest._live, disk):
+            if drive.mirror:
+                raise Conflict(f"{disk.target} is in an active block job")
+            guest._ask_to_unplug(drive)
+            self.clock.wait_for_timer(lambda: drive not in guest._live, wait)
+            if drive in guest._live or drive not in guest._closing:
+                return False
+        guest._closing.clear()
+        return True
+
+    def confirm_closed(self, instance_id: str) -> None:
+        if guest := self.guests.get(instance_id):
+            guest._closing.clear()
+
+    def wait_for_removal(self, seconds: float) -> bool:
+        removed = self.clock.wait_for_timer(lambda: self.removed, seconds)
+        self.removed = False
+        return removed
+
+    def capacity(self, instance_id: str, disk: Disk) -> int:
+        return _must_find(self._running(instance_id)._live, disk).capacity
+
+    def resize(self, instance_id: str, disk: Disk, size: int) -> None:
+        drive = _must_find(self._running(instance_id)._live, disk)
+        device = self.kernel.devices.get(disk.source)
+        if device and size > device.size * GIB:
+            raise Conflict("Cannot grow device files")
+        drive.capacity = size
+
+    def copy(self, instance_id: str, disk: Disk, spec: DiskSpec) -> None:
+        guest = self._running(instance_id)
+        drive = _must_find(guest._live, disk)
+        if drive.mirror:
+            raise Conflict(f"{disk.target} is in an active block job")
+        target = guest._open(_disk(spec))
+        if target.capacity != drive.capacity:
+            return  # libvirt drops the job, and says nothing
+        drive.mirror = target.storage
+        drive.disk = begun = dataclasses.replace(
+            drive.disk, mirror=spec.source.name
+        )
+
+        def ready() -> None:
+            if drive.disk is begun and drive in guest._live:
+                assert drive.mirror and drive.storage
+                drive.mirror.data = drive.storage.data
+                drive.disk = dataclasses.replace(begun, mirror_ready=True)
+
+        self.clock.later(guest.copy_time, ready)
+
+    def copied(self, instance_id: str, disk: Disk) -> float:
+        guest = self.guests.get(instance_id)
+        drive = _find(guest._live, disk) if guest else None
+        busy = drive and drive.mirror and not drive.disk.mirror_ready
+        return 0.5 if busy else 1.0
+
+    def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
+        guest = self._running(instance_id)
+        drive = _must_find(guest._live, disk)
+        source, storage = drive.disk.mirror, drive.mirror
+        if source is None or (pivot and not drive.disk.mirror_ready):
+            raise Conflict(f"{disk.target} has no copy that is ready")
+        drive.mirror = None
+        drive.disk = dataclasses.replace(
+            drive.disk, mirror=None, mirror_ready=False
+        )
+        if pivot:
+            kind = "block" if source in self.kernel.devices else "file"
+            kind = kind if source.startswith("/") else "network"
+            for each in filter(None, (_find(guest._saved, disk), drive)):
+                each.storage = storage
+                each.disk = dataclasses.replace(
+                    each.disk, source=source, kind=kind
+                )
+
+    def find_secret(self, volume_id: str) -> str | None:
+        found = self.secrets.get(volume_id)
+        return found[0] if found else None
+
+    def set_secret(self, volume_id: str, passphrase: bytes) -> str:
+        uuid = self.find_secret(volume_id) or self._cinder._new_id()
+        self.secrets[volume_id] = (uuid, passphrase)
+        return uuid
+
+    def remove_secret(self, volume_id: str) -> None:
+        self.secrets.pop(volume_id, None)
+
+    def close(self) -> None:
+        """There is no connection to close."""
+
+    def _running(self, instance_id: str) -> FakeGuest:
+        guest = self.guests.get(instance_id)
+        if guest is None or not guest.running:
+            raise Conflict(f"domain {instance_id} is not running")
+        return guest
+
+    def _persistent(self, instance_id: str) -> FakeGuest:
+        guest = self.guests.get(instance_id)
+        if guest is None or not guest.persistent:
+            raise Conflict(f"domain {instance_id} has no saved definition")
+        return guest
+
+
+def _disk(spec: DiskSpec) -> Disk:
+    return Disk(
+        target=spec.target,
+        bus=spec.bus,
+        kind=spec.source.kind,
+        source=spec.source.name,
+        alias=spec.alias,
+        serial=spec.serial,
+        read_only=spec.read_only,
+        boot_order=spec.boot_order,
+        address=spec.address,
+        secret=spec.secret,
+    )
+
+
+def _refuse_duplicate(drives: list[Drive], disk: Disk) -> None:
+    for drive in drives:
+        if drive.disk.target == disk.target:
+            raise Conflict(f"target {disk.target} already exists")
+        if drive.disk.alias == disk.alias:
+            raise Conflict(f"non unique alias detected: {disk.alias}")
+
+
+def _find(drives: list[Drive], disk: Disk) -> Drive | None:
+    """As libvirt does: by alias, or else by target alone."""
+    for drive in drives:
+        if disk.alias:
+            if drive.disk.alias == disk.alias:
+                return drive
+        elif drive.disk.target == disk.target:
+            return drive
+    return None
+
+
+def _must_find(drives: list[Drive], disk: Disk) -> Drive:
+    if drive := _find(drives, disk):
+        return drive
+    raise Conflict(f"no device found with alias {disk.alias}")

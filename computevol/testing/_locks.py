@@ -1,0 +1,40 @@
+"""``ports.Locks`` in memory."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from computevol.exceptions import Busy
+from computevol.testing._clock import FakeClock
+
+
+class MemoryLocks:
+    def __init__(self, clock: FakeClock) -> None:
+        self._clock = clock
+        self._holders: dict[str, object] = {}
+
+    @contextlib.contextmanager
+    def hold(
+        self, name: str, seconds: float, *, keep: bool = False
+    ) -> Iterator[None]:
+        me = object()
+
+        def take() -> bool:
+            return self._holders.setdefault(name, me) is me
+
+        if not (take() or self._clock.wait_for_thread(take, seconds)):
+            raise Busy(
+                "another thread or process on this host is working on it; "
+                "try again when that has ended"
+            )
+        try:
+            yield
+        finally:
+            del self._holders[name]
+
+    def held(self, names: Sequence[str]) -> set[str]:
+        return {name for name in names if name in self._holders}
+
+    def sweep(self) -> None:
+        """A lock in memory leaves nothing behind."""

@@ -1,6 +1,7 @@
 """Fixtures for the real services. See lab/README.md."""
 
 import contextlib
+import functools
 import itertools
 import os
 import pathlib
@@ -11,6 +12,7 @@ import pytest
 
 import computevol
 from tests.lab import Command, Lab, Proxy, databases, write_config
+from tests.lab.places import look
 
 pytest_plugins = ["computevol.testing.plugin"]
 
@@ -102,10 +104,12 @@ def config(configure):
 
 @pytest.fixture
 def make_manager(configure):
-    """Takes what ``configure`` takes."""
+    """Takes what ``configure`` takes, and ``on_event``."""
     with contextlib.ExitStack() as managers:
-        yield lambda **overrides: managers.enter_context(
-            computevol.VolumeManager.from_config([str(configure(**overrides))])
+        yield lambda on_event=None, **overrides: managers.enter_context(
+            computevol.VolumeManager.from_config(
+                [configure(**overrides)], on_event=on_event
+            )
         )
 
 
@@ -117,3 +121,9 @@ def manager(make_manager):
 @pytest.fixture
 def command(config):
     return Command(config)
+
+
+@pytest.fixture
+def places(manager, cloud):
+    """``places(guest, volume)``, to compare with those of lab/places.py."""
+    return functools.partial(look, manager, cloud)

@@ -62,7 +62,12 @@ class NFS(Driver):
             # Never --force: it fails the I/O of the server's other mounts.
             # And the path is not looked at, as the server may be down.
             lazy = ["--lazy"] if force else []
-            self.brick.run("umount", "-c", "-i", *lazy, point, timeout=60)
+            try:
+                self.brick.run("umount", "-c", "-i", *lazy, point, timeout=15)
+            except Unavailable:
+                # With the mount gone, it still waits to tell a dead server.
+                if self._mounted(point):
+                    raise
         with contextlib.suppress(OSError):
             os.rmdir(point)
 

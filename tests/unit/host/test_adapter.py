@@ -189,6 +189,7 @@ def test_logs_hold_no_password(caplog):
     errors.filter_logs()
     with errors.hidden_from_logs(SHAPES["iscsi"]):
         log.error("ran -v %s", PASSWORD, exc_info=ValueError(PASSWORD))
+        log.error("masked -v *** sesame")
     assert "ran -v ***" in caplog.text
     assert "ValueError: ***" in caplog.text
-    assert PASSWORD not in caplog.text
+    assert "sesame" not in caplog.text

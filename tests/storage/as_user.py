@@ -1,0 +1,35 @@
+"""Run by test_privileges.py: connects and disconnects as a plain user."""
+
+import json
+import os
+import pwd
+import sys
+
+from computevol.exceptions import ComputeVolError
+from computevol.host import BrickHost
+from computevol.model import Connection
+from tests.unit.host.machine import make_conf
+
+
+def main(user, state_path, options, volumes):
+    account = pwd.getpwnam(user)
+    os.setgroups([])
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+    host = BrickHost(make_conf(state_path, DEFAULT=options))
+    report = {"initiator": host.connector().get("initiator"), "volumes": []}
+    for protocol, data in volumes:
+        connection = Connection(protocol, data)
+        try:
+            device = host.connect(connection)
+            path = host.resolve(device.source.name)
+            seen = host.look(connection, device)
+            host.disconnect(connection, device, force=False)
+            report["volumes"].append(path in seen.paths)
+        except ComputeVolError as error:
+            report["volumes"].append(f"{type(error).__name__}: {error}")
+    json.dump(report, sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*json.load(sys.stdin))

@@ -30,12 +30,12 @@ install_packages() {
     ' install "${missing[@]}"
 }
 
-# Usage: use_venv REQUIREMENT      Puts .venv, or $COMPUTEVOL_VENV, first on PATH.
+# Usage: use_venv REQUIREMENT      Makes .venv, and puts it first on PATH.
+# COMPUTEVOL_VENV=DIR names a virtualenv that has all that is needed already.
 use_venv() {
-    local venv stamp
-    venv=$(realpath -m "${COMPUTEVOL_VENV:-.venv}")
+    local venv=${COMPUTEVOL_VENV:-$PWD/.venv} stamp
     stamp=$venv/installed-$(cat setup.cfg <(echo "$PWD $1") | sha256sum | cut -c-12)
-    if [ ! -e "$stamp" ]; then
+    if [ -z "${COMPUTEVOL_VENV:-}" ] && [ ! -e "$stamp" ]; then
         echo "Installing computevol in $venv"
         [ -x "$venv/bin/pip" ] || /usr/bin/python3 -m venv "$venv"
         "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$1"

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 from typing import Any
 
+from computevol.model.copying import changed
 from computevol.model.world import Attachment, Disk, Domain
 
 
@@ -136,7 +137,7 @@ class Observation:
     hopeless: bool = False
 
     def but(self, **changes: Any) -> Observation:
-        return dataclasses.replace(self, **changes)
+        return changed(self, changes)
 
     def find(self, attachment_id: str | None) -> Attachment | None:
         for attachment in self.attachments or ():

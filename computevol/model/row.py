@@ -7,6 +7,7 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
+from computevol.model.copying import changed
 from computevol.model.public import (
     PUBLIC_FIELDS,
     BlockDeviceMapping,
@@ -105,7 +106,7 @@ class Row(BlockDeviceMapping):
     nova: Mapping[str, Any] | None = None
 
     def but(self, **changes: Any) -> Row:
-        return dataclasses.replace(self, **changes)
+        return changed(self, changes)
 
     def public(self) -> BlockDeviceMapping:
         return BlockDeviceMapping(

@@ -11,12 +11,11 @@ import fixtures
 from computevol.manager import VolumeManager
 from computevol.model import Event
 from computevol.parts import Parts
-from computevol.testing import _xml
 from computevol.testing._cinder import FakeCinder
 from computevol.testing._cinder_client import CinderClient, FakeKeys
 from computevol.testing._clock import FakeClock
 from computevol.testing._faults import Fault, Gate, Rule, Trouble
-from computevol.testing._guest import FakeGuest
+from computevol.testing._guest import FakeGuest, parse_disks
 from computevol.testing._host import Kernel
 from computevol.testing._hypervisor import Hypervisor
 from computevol.testing._locks import MemoryLocks
@@ -156,7 +155,7 @@ class FakeCloud(fixtures.Fixture):
         return self.host(host)._hypervisor.add(
             instance_id,
             name or f"guest-{instance_id[:8]}",
-            [_xml.parse(each) for each in disks],
+            parse_disks(disks),
         )
 
     def boot_guest(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
+from xml.etree import ElementTree
 
 from computevol.exceptions import Conflict, NotFound
+from computevol.guest import xml
 from computevol.model import GIB, Disk, Domain
-from computevol.testing import _xml
 from computevol.testing._array import Storage
 
 if TYPE_CHECKING:
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 LUKS_HEADER = 2 * 1024**2
 # QEMU closes a file some time after the disk has left the XML.
 _CLOSE_TIME = 0.5
+
+
+def parse_disks(disks: Iterable[str]) -> tuple[Disk, ...]:
+    domain = f"<domain><devices>{''.join(disks)}</devices></domain>"
+    return xml.disks(ElementTree.fromstring(domain))
 
 
 @dataclasses.dataclass(eq=False)
@@ -157,7 +163,7 @@ class FakeGuest:
         Returns the guest there. This one is gone.
         """
         self._expect("running", "paused")
-        there = [_xml.parse(each) for each in disks]
+        there = parse_disks(disks)
         if {(disk.target, disk.serial) for disk in there} != {
             (drive.disk.target, drive.disk.serial) for drive in self._live
         }:

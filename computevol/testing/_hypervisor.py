@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
+from uuid import UUID, uuid5
 
 from computevol.exceptions import Conflict
+from computevol.guest import xml
 from computevol.model import GIB, Disk, DiskSpec, Domain
-from computevol.testing import _xml
 from computevol.testing._array import Storage
 from computevol.testing._cinder import FakeCinder
 from computevol.testing._guest import Drive, FakeGuest
@@ -59,7 +60,7 @@ class Hypervisor:
         return [guest._describe() for guest in self.guests.values()]
 
     def disk_xml(self, spec: DiskSpec) -> str:
-        return _xml.disk_xml(spec)
+        return xml.disk_xml(spec)
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
         guest, disk = self._running(instance_id), _disk(spec)
@@ -165,7 +166,7 @@ class Hypervisor:
         return found[0] if found else None
 
     def set_secret(self, volume_id: str, passphrase: bytes) -> str:
-        uuid = self.find_secret(volume_id) or self._cinder._new_id()
+        uuid = str(uuid5(UUID(volume_id), "luks"))
         self.secrets[volume_id] = (uuid, passphrase)
         return uuid
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 from computevol import arguments, naming
 from computevol.dispatch import Dispatch
 from computevol.exceptions import ComputeVolError, InvalidRequest
-from computevol.intents import change, common, down, up
+from computevol.intents import change, common, down, nova, up
 from computevol.model import (
     BlockDeviceMapping,
     Event,
@@ -467,11 +467,9 @@ class VolumeManager:
 
         :param debts: also those of which only Cinder's release is owed.
         """
-        from computevol.audit import survey
-
         call = Dispatch(self._parts, "mappings", 0)
         scope = _scope(call, instance_id, volume_id)
-        rows = survey.records(self._parts, *scope)
+        rows = nova.with_novas_rows(self._parts, *scope)
         return [row.public() for row in rows if debts or not row.is_debt]
 
     def audit(

@@ -36,6 +36,8 @@ class Found:
     disk: Disk | None
     #: A disk with the volume's serial whose source cannot be tied to it.
     doubtful: Disk | None
+    #: Whether connection details lead to the disk's source.
+    matched: bool
 
 
 def volume_of(job: Job) -> Volume:
@@ -112,7 +114,7 @@ def rebuild(
     details += [row.connection] if row.connection else []
     disk, connection = _match(job, disks, details)
     marked = [each for each in disks if bears(each, row.volume_id)]
-    doubtful = None
+    matched, doubtful = disk is not None, None
     if disk is None and marked and not _anothers(job, marked[0], attachments):
         if _plausible(row, marked[0], attachments):
             disk = marked[0]
@@ -130,7 +132,7 @@ def rebuild(
         if known and host.resolve(known.name) == host.resolve(disk.source):
             source = dataclasses.replace(known, name=disk.source)
         row = rows.with_disk(row, disk).but(device=Device(source))
-    return Found(row.but(adopted=True), disk, doubtful)
+    return Found(row.but(adopted=True), disk, doubtful, matched)
 
 
 def _match(

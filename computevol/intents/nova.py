@@ -5,6 +5,7 @@ from __future__ import annotations
 from computevol.exceptions import Conflict
 from computevol.job import Job
 from computevol.model import Domain, Goal, NovaInstance, Row, State
+from computevol.parts import Parts
 
 
 def _instance(job: Job) -> NovaInstance | None:
@@ -56,6 +57,26 @@ def consult(job: Job, domain: Domain | None) -> NovaInstance | None:
 def row_of(instance: NovaInstance | None, volume_id: str) -> Row | None:
     rows = instance.rows if instance else ()
     return next((row for row in rows if row.volume_id == volume_id), None)
+
+
+def with_novas_rows(
+    parts: Parts, instance_id: str | None, volume_id: str | None
+) -> list[Row]:
+    """This host's rows, and those of Nova's that we have not taken over."""
+    rows = parts.store.rows(
+        host=parts.host_name, instance_id=instance_id, volume_id=volume_id
+    )
+    ours = {(row.instance_id, row.volume_id) for row in rows}
+    return rows + [
+        row
+        for each in (
+            parts.nova.instances(parts.host_name) if parts.nova else ()
+        )
+        for row in each.rows
+        if (row.instance_id, row.volume_id) not in ours
+        and instance_id in (None, row.instance_id)
+        and volume_id in (None, row.volume_id)
+    ]
 
 
 def revisit(job: Job, row: Row) -> Row:

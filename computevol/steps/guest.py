@@ -113,6 +113,7 @@ def unplug(run: Run) -> None:
     disk = _disk(_guest(run).live)
     run.job.unshare()
     run.forget_shared()
+    run.seen = run.seen.but(closed=False)
     wait = min(run.job.remaining(), _RESEND_SECONDS)
     if run.parts.guest.unplug(run.row.instance_id, disk, wait):
         if run.row.adopted:
@@ -131,6 +132,7 @@ def unplug(run: Run) -> None:
 
 def confirm_closed(run: Run) -> None:
     run.parts.guest.confirm_closed(run.row.instance_id)
+    look(run)  # a plug that a killed process sent has ended by now, too
 
 
 def await_release(run: Run) -> None:

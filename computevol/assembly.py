@@ -1,0 +1,54 @@
+"""From a configuration to the real adapters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from oslo_config import cfg
+
+from computevol import config
+from computevol.cinder import CinderApi, Credentials
+from computevol.guest.adapter import LibvirtGuest
+from computevol.host import BrickHost
+from computevol.keys import KeyManager
+from computevol.locks import FileLocks
+from computevol.model import Event
+from computevol.parts import Parts
+from computevol.store import SqlStore
+
+
+def build(
+    conf: cfg.ConfigOpts,
+    session: Any = None,
+    engine: Any = None,
+    libvirt_connection: Any = None,
+    on_event: Callable[[Event], None] | None = None,
+) -> Parts:
+    credentials = Credentials(conf, session)
+    listeners = [on_event] if on_event else []
+    if conf.notifications.send_computevol_events:
+        from computevol.notifications import Notifier
+
+        listeners.append(Notifier(conf))
+    url = None if engine is not None else conf.store.connection
+    return Parts(
+        store=SqlStore(url, engine=engine, timeout=conf.store.timeout),
+        cinder=CinderApi(
+            credentials, conf.host, conf.cinder.max_concurrent_calls
+        ),
+        host=BrickHost(conf),
+        guest=LibvirtGuest(
+            conf.libvirt.connection_uri or "qemu:///system",
+            libvirt_connection,
+            config.cache_modes(conf),
+        ),
+        keys=KeyManager(conf, credentials.session),
+        locks=FileLocks(conf.oslo_concurrency.lock_path),
+        listeners=tuple(listeners),
+        host_name=conf.host,
+        zone=conf.default_availability_zone,
+        cross_az_attach=conf.cinder.cross_az_attach,
+        settle_time=conf.cinder.settle_time,
+        max_repairs=conf.repair.max_repairs,
+    )

@@ -1,0 +1,309 @@
+"""What a survey shows to be wrong, and how it is mended."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Iterator
+
+from computevol import ownership
+from computevol.audit.survey import STUCK, Pair, Survey
+from computevol.exceptions import ComputeVolError
+from computevol.model import Attachment, Connection, Row, State
+
+#: Stands for an instance that nobody can name.
+NOBODY = "00000000-0000-0000-0000-000000000000"
+# What says where a volume is, beside the link's target.
+_WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
+
+
+class Remedy(enum.Enum):
+    """What repair does. Each one starts the planner from another row."""
+
+    FINISH = "finish what was asked"
+    RESTORE = "make all four places hold the volume"
+    REBUILD = "rebuild the mapping from the guest and Cinder"
+    RELEASE = "release the volume"
+    DISCONNECT = "disconnect the device"
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    pair: Pair | None = None
+    remedy: Remedy | None = None
+    #: What a person runs when there is no remedy, less the program's name.
+    command: str | None = None
+    detail: str = ""
+    volume_id: str | None = None
+    device: Connection | None = None
+
+
+def cases(survey: Survey) -> Iterator[Case]:
+    for place, why in survey.unread.items():
+        yield Case("unreadable", detail=f"the {place} is unknown: {why}")
+    blind = survey.parts.nova is None and any(
+        domain.nova_owned
+        for domain in survey.domains.values()
+        if survey.instance_id in (None, domain.id)
+    )
+    if blind:
+        yield Case(
+            "unreadable",
+            detail="the store of Nova's instances is unknown; set [nova] "
+            "database_connection",
+        )
+    for pair in survey.in_scope():
+        instance = survey.nova.get(pair.instance_id)
+        if instance and instance.busy:
+            continue
+        if (blind and not pair.rows) or "store" in survey.unread:
+            continue
+        if case := _judge(survey, pair):
+            yield case
+    if not survey.unread and not blind:
+        yield from _ownerless(survey)
+
+
+def _detach(pair: Pair, flags: str = "") -> str:
+    return f"volume-detach {pair.instance_id} {pair.volume_id} {flags}".strip()
+
+
+def _judge(survey: Survey, pair: Pair) -> Case | None:
+    guests = survey.guests_of[pair.volume_id]
+    volume = survey.volumes.get(pair.volume_id)
+    shared = volume or pair.row
+    if pair.instance_id in guests and len(guests) > 1:
+        if shared is not None and not shared.multiattach:
+            detail = f"they are {', '.join(sorted(guests))}"
+            return Case("two-guests", pair, detail=detail)
+    if not pair.novas:
+        for row in pair.rows:
+            if row.but(late=None).unfinished:
+                detail = f"it is {row.state}, on its way to {row.goal}"
+                return Case("interrupted", pair, Remedy.FINISH, detail=detail)
+    if survey.unread.keys() & {"guest", "host"}:
+        return None
+    if pair.row is None:
+        return None if survey.unread else _unmapped(survey, pair)
+    return _mapped(survey, pair, pair.row)
+
+
+def _mapped(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    assert pair.view is not None
+    volume = survey.volumes.get(pair.volume_id)
+    if pair.novas and volume and volume.status == "detaching":
+        if len(survey.attachments.get(volume.id, ())) <= 1:
+            detail = "Nova began to detach it"
+            return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+    return (
+        _in_guest(survey, pair, row)
+        or (None if survey.unread else _in_cinder(survey, pair, row))
+        or _on_host(survey, pair, row)
+    )
+
+
+def _in_guest(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    view = pair.view
+    if view is None or row.state is not State.ATTACHED:
+        return None
+    if pair.disks and not (view.uses or view.saved):
+        detail = f"the guest's {pair.disks[0].target} reads another source"
+        return Case("connection-mismatch", pair, detail=detail)
+    if view.domain is None:
+        instance = survey.nova.get(pair.instance_id)
+        if instance and not instance.deleted:
+            detail = "Nova defines it again at a hard reboot"
+            return Case("domain-gone", pair, detail=detail)
+        return Case("domain-gone", pair, Remedy.RELEASE)
+    if not (view.uses or view.saved):
+        remedy = Remedy.RESTORE if row.boot_index == 0 else Remedy.RELEASE
+        return Case("disk-gone", pair, remedy)
+    if "cinder" not in survey.unread and _mine(pair, row) is None:
+        return None  # which is worse
+    if view.uses and view.domain.persistent and not view.saved:
+        return Case("live-only", pair, Remedy.RESTORE)
+    if view.running and not view.live:
+        return Case("saved-only", pair, Remedy.RESTORE)
+    return None
+
+
+def _mine(pair: Pair, row: Row) -> Attachment | None:
+    for each in pair.attachments:
+        # Nova's oldest rows name no attachment.
+        unnamed = pair.novas and row.attachment_id is None
+        if each.id == row.attachment_id or (unnamed and each.connected):
+            return each
+    return None
+
+
+def _in_cinder(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    assert pair.view is not None
+    volume = survey.volumes.get(pair.volume_id)
+    listed = survey.attachments.get(pair.volume_id, [])
+    mine = _mine(pair, row)
+    if mine is None and volume is None:
+        if _of_another_cloud(survey, row):
+            detail = f"the mapping is of another Cinder, {row.home}"
+            return Case("unreadable", pair, detail=detail)
+        if pair.view.uses or (row.boot_index == 0 and pair.view.domain):
+            return Case("volume-gone", pair, command=_detach(pair))
+        return Case("volume-gone", pair, Remedy.RELEASE)
+    if mine is None:
+        if any(
+            (each.connected and each.here is False)
+            if each.instance_id == pair.instance_id
+            else not row.multiattach
+            for each in listed
+        ):
+            detail = "the volume is held elsewhere now"
+            return Case("attachment-gone", pair, None, _detach(pair), detail)
+        return Case("attachment-gone", pair, Remedy.RESTORE)
+    if _differ(survey, row, mine):
+        refresh = f"volume-refresh {pair.instance_id} {pair.volume_id}"
+        detail = "stop the guest first" if pair.view.uses else ""
+        return Case("connection-mismatch", pair, None, refresh, detail)
+    if row.state is not State.RESERVED and mine.status != "attached":
+        detail = f"its attachment is {mine.status}"
+        return Case("volume-stuck", pair, Remedy.RESTORE, detail=detail)
+    for extra in _unowned(survey, pair):
+        if extra is not mine and extra.here is not False:
+            flags = f"--attachment {extra.id}"
+            command = None if extra.connected else _detach(pair, flags)
+            detail = f"it is {extra.id}"
+            return Case("duplicate-attachment", pair, None, command, detail)
+    settled = all(each.status == "attached" for each in listed)
+    if volume and volume.status in STUCK and settled:
+        detail = f"it is {volume.status}"
+        return Case("volume-stuck", pair, None, _detach(pair), detail)
+    return None
+
+
+def _of_another_cloud(survey: Survey, row: Row) -> bool:
+    try:
+        here = survey.parts.cinder.check(survey.job.call)
+    except ComputeVolError:
+        return True
+    return row.home is not None and row.home.endpoint != here.endpoint
+
+
+def _differ(survey: Survey, row: Row, mine: Attachment) -> bool:
+    ours, theirs = row.connection, mine.connection
+    if mine.here is False and not row.nova:
+        return True
+    if ours is None or theirs is None or row.link is None:
+        return False
+    try:
+        target = survey.host.describe(theirs).target
+    except ComputeVolError:
+        return True
+    return target != row.link.target or any(
+        ours.data.get(key) != theirs.data.get(key) for key in _WHERE
+    )
+
+
+def _on_host(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    if not (row.link and row.link.shared and row.device and pair.view):
+        return None
+    paths = ownership.footprint(survey.host, row).paths
+    if survey.host.resolve(row.device.source.name) in paths:
+        return None
+    if pair.view.live:
+        return Case("device-gone", pair, detail="stop the guest, and repair")
+    if pair.novas:
+        return None  # Nova connects again whenever it starts a guest
+    return Case("device-gone", pair, Remedy.RESTORE)
+
+
+def _unowned(survey: Survey, pair: Pair) -> list[Attachment]:
+    """The pair's attachments that no row holds, on any host."""
+    held = {each for row in pair.rows for each in row.held}
+    if any(each.id not in held for each in pair.attachments):
+        rows = survey.parts.store.rows(volume_id=pair.volume_id)
+        instance = survey.nova.get(pair.instance_id)
+        rows += instance.rows if instance and not instance.deleted else ()
+        held |= {each for row in rows for each in row.held}
+    return [each for each in pair.attachments if each.id not in held]
+
+
+def _unmapped(survey: Survey, pair: Pair) -> Case | None:
+    instance = survey.nova.get(pair.instance_id)
+    novas = instance is not None and not instance.deleted
+    away = novas and instance and instance.host != survey.parts.host_name
+    here = [each for each in pair.attachments if each.here]
+    if pair.disks:
+        disk = pair.disks[0]
+        known = pair.volume_id in survey.volumes or bool(here)
+        tied = bool(here) or pair.volume_id in disk.source
+        elsewhere = any(each.here is False for each in pair.attachments)
+        detail = f"it is {disk.target}"
+        if known and tied and not novas and not (elsewhere and not here):
+            return Case("unmapped-disk", pair, Remedy.REBUILD, detail=detail)
+        if not (known or tied):
+            return None  # a serial that only looks like a volume's id
+        command = None if away else _detach(pair)
+        return Case("unmapped-disk", pair, None, command, detail)
+    for each in _unowned(survey, pair):
+        detail = f"it is {each.id}, {each.status}"
+        if each.here:
+            remedy = None if away else Remedy.RELEASE
+            return Case("unmapped-attachment", pair, remedy, detail=detail)
+        if not each.connected and not away:
+            command = _detach(pair, f"--attachment {each.id}")
+            return Case("unmapped-attachment", pair, None, command, detail)
+    return None
+
+
+def _ownerless(survey: Survey) -> Iterator[Case]:
+    """What names no instance: stuck volumes, and devices."""
+    for volume in survey.volumes.values():
+        if volume.status in STUCK and not survey.attachments.get(volume.id):
+            known = any(v == volume.id for _, v in survey.pairs)
+            if survey.volume_id and not known:
+                pair = Pair(survey.instance_id or NOBODY, volume.id)
+                yield Case(
+                    "volume-stuck",
+                    command=_detach(pair, "--force"),
+                    detail=f"it is {volume.status}, with no attachment",
+                    volume_id=volume.id,
+                )
+    if survey.instance_id or not survey.devices:
+        return
+    used = _paths_in_use(survey)
+    for connection, found in survey.devices:
+        named = connection.data.get("volume_id")
+        if survey.volume_id not in (None, named):
+            continue
+        if found.paths & used or (
+            found.mount
+            and (found.mount in used or any(map(found.serves, used)))
+        ):
+            continue
+        cinders = named or found.mount
+        yield Case(
+            "orphan-device",
+            remedy=Remedy.DISCONNECT if cinders else None,
+            detail=f"it is {found.mount or ', '.join(sorted(found.paths))}",
+            volume_id=named,
+            device=connection,
+        )
+
+
+def _paths_in_use(survey: Survey) -> set[str]:
+    """What a guest reads, or another finding or a mapping accounts for."""
+    host = survey.host
+    used = {
+        host.resolve(source)
+        for domain in survey.domains.values()
+        for disk in domain.disks
+        for source in (disk.source, disk.mirror)
+        if source
+    }
+    for pair in survey.pairs.values():
+        found = [ownership.footprint(host, row) for row in pair.rows]
+        for each in pair.attachments:
+            if each.connection and not pair.rows:
+                found.append(host.look(each.connection, None))
+        for footprint in found:
+            used |= footprint.paths | {footprint.mount or ""}
+    return used

@@ -1,0 +1,176 @@
+"""Mending findings, each by giving the planner a row to start from."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import uuid
+from collections.abc import Sequence
+from functools import partial
+
+from computevol import results, rows
+from computevol.audit import describe, judge
+from computevol.audit.judge import NOBODY, Case, Remedy
+from computevol.audit.survey import Pair, Survey
+from computevol.dispatch import Dispatch
+from computevol.exceptions import Conflict, Unavailable
+from computevol.intents import adoption, common, leftovers, nova
+from computevol.job import Job
+from computevol.model import Finding, Goal, Outcome, Result, Row, State, Step
+from computevol.runner import Run
+
+LOG = logging.getLogger(__name__)
+
+
+def repair(call: Dispatch, findings: Sequence[Finding]) -> list[Result]:
+    """One at a time, the worst first, up to the cap."""
+    done: list[Result] = []
+    left = call.parts.max_repairs
+    for finding in findings:
+        ours = (finding.next_command or "").startswith("computevol repair")
+        work = _mend if ours and left > 0 else partial(_leave, capped=ours)
+        left -= ours
+        ids = (finding.instance_id or NOBODY, finding.volume_id or NOBODY)
+        done += call.each([(*ids, partial(work, finding=finding))])
+    return done
+
+
+def _leave(job: Job, finding: Finding, *, capped: bool) -> Result:
+    if capped:
+        raise Conflict(
+            f"{finding.name} is left: one run mends at most "
+            f"{job.parts.max_repairs} ([repair] max_repairs); run it again"
+        )
+    if finding.name == "unreadable":
+        raise Unavailable(finding.message)
+    command = finding.next_command
+    choice = f". A person must choose; this would end it: {command}"
+    raise Conflict(
+        f"{finding.name}: {finding.message}{choice * bool(command)}"
+    )
+
+
+def _look(job: Job, finding: Finding) -> tuple[Survey, Case | None]:
+    survey = Survey(job, finding.instance_id, finding.volume_id)
+    for case in judge.cases(survey):
+        now = describe(survey, case)
+        if case.name == "unreadable":
+            raise Unavailable(f"nothing is done, as {case.detail}")
+        same = now.instance_id == finding.instance_id
+        if same and (case.pair or now.message == finding.message):
+            return survey, case
+    return survey, None
+
+
+def _mend(job: Job, finding: Finding) -> Result:
+    job.lock(job.volume_id)
+    survey, case = _look(job, finding)
+    if case is None:
+        return results.result(job, Outcome.ALREADY_DONE, None)
+    before = describe(survey, case)
+    if case.name != finding.name or case.remedy is None:
+        raise Conflict(f"it is {case.name} now; run repair again")
+    result = _apply(job, case)
+    if job.dry_run:
+        said = f"{case.name}: {result.message}"
+        return dataclasses.replace(result, message=said)
+    try:
+        survey, still = _look(job, finding)
+        after = dict(describe(survey, still).places) if still else "agreement"
+    except Unavailable as error:
+        after = f"unknown ({error})"
+    LOG.info(
+        "repair of %s, instance %s, volume %s: %s; before: %s; after: %s",
+        *(case.name, job.instance_id, job.volume_id, result.outcome),
+        *(dict(before.places) or before.message, after),
+    )
+    said = result.message or f"{case.name}: {case.remedy.value}"
+    return dataclasses.replace(result, message=said)
+
+
+def _apply(job: Job, case: Case) -> Result:
+    pair = case.pair
+    if pair is None:
+        run = _for_device(job, case)
+    elif case.remedy is Remedy.FINISH:
+        return _finish(job, pair)
+    elif case.remedy is Remedy.RELEASE:
+        run = _to_release(job, pair, asked=case.name == "interrupted")
+    else:
+        run = _to_restore(job, pair)
+    was, goal = run.stored, run.row.goal
+    common.record(run).go()
+    result = results.conclude(run, goal, results.OTHER)
+    refused = run.error and not run.error.retryable
+    futile = refused and set(run.steps) <= {Step.SETTLE} and not run.row.asked
+    if futile and goal is not Goal.GONE and not job.dry_run:
+        # Nothing was changed, so leave nothing for recover to insist on.
+        if was is None:
+            run.remove()
+        else:
+            run.row = was.but(generation=run.row.generation)
+            run.write()
+        return results.result(job, Outcome.FAILED, run.stored, error=run.error)
+    return result
+
+
+def _finish(job: Job, pair: Pair) -> Result:
+    result = results.result(job, Outcome.ALREADY_DONE, None)
+    for row in pair.rows:
+        job.unlock()
+        run = common.reopen(job, row)
+        if run and run.row.unfinished and not result.error:
+            goal = run.row.goal
+            result = results.conclude(run.go(), goal, results.OTHER)
+    return result
+
+
+def _to_release(job: Job, pair: Pair, *, asked: bool) -> Run:
+    if pair.row and not pair.novas:
+        return Run(job, pair.row, pair.row.lowered(Goal.GONE))
+    found = leftovers.claim(job, common.instance_rows(job), None, None)
+    if not isinstance(found, Run):
+        raise Conflict("it has changed meanwhile; run repair again")
+    if not asked and found.row.device_name and not pair.novas:
+        raise Conflict(
+            f"the guest has {found.row.device_name}, so a person must choose; "
+            "volume-detach takes it away"
+        )
+    return found
+
+
+def _to_restore(job: Job, pair: Pair) -> Run:
+    rising = {"state": State.ATTACHING, "renew": True, "fallback": None}
+    if pair.row and not pair.novas:
+        return Run(job, pair.row, pair.row.but(**rising))
+    domain = common.domain_of(job)
+    blank = rows.new_row(job.parts, job.instance_id, job.volume_id)
+    novas = nova.row_of(nova.consult(job, domain), job.volume_id)
+    row: Row = novas.but(uuid=blank.uuid) if novas else blank
+    row = rows.with_volume(job.parts, row, adoption.volume_of(job))
+    mine = [
+        each
+        for each in adoption.listing(job, row)
+        if each.instance_id == job.instance_id
+        and (each.here or each.id == row.attachment_id)
+    ]
+    disks = adoption.unclaimed(job, domain, common.instance_rows(job))
+    found = adoption.rebuild(job, row, disks, mine)
+    if found.disk is None or (mine and not found.matched):
+        raise Conflict(
+            "the guest's disk does not match Cinder's connection details, so "
+            "a person must choose; volume-detach takes it away"
+        )
+    chosen = [a for a in mine if a.connection == found.row.connection] or mine
+    row = found.row.but(attachment_id=chosen[0].id if chosen else None)
+    return Run(job, None, row.but(goal=Goal.ATTACHED, **rising))
+
+
+def _for_device(job: Job, case: Case) -> Run:
+    assert case.device is not None
+    link = job.parts.host.describe(case.device)
+    stand_in = uuid.uuid5(uuid.NAMESPACE_URL, link.target)
+    row = rows.new_row(job.parts, NOBODY, case.volume_id or str(stand_in))
+    job.lock(row.volume_id)
+    row = row.but(state=State.DETACHING, connection=case.device, link=link)
+    return Run(job, None, row)

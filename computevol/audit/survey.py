@@ -1,0 +1,233 @@
+"""Reading the four places, in a number of calls that grows with pages."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from computevol import ownership
+from computevol.exceptions import ComputeVolError, NotFound
+from computevol.intents import adoption
+from computevol.job import Job
+from computevol.model import (
+    Attachment,
+    Connection,
+    Disk,
+    Domain,
+    Footprint,
+    GuestView,
+    NovaInstance,
+    Row,
+    Volume,
+)
+from computevol.ports import Host
+
+T = TypeVar("T")
+STUCK = ("attaching", "detaching", "reserved")
+
+
+@dataclasses.dataclass
+class Pair:
+    """All that the places hold for one instance and one volume."""
+
+    instance_id: str
+    volume_id: str
+    #: Our rows, debts included; failing those, Nova's.
+    rows: list[Row] = dataclasses.field(default_factory=list)
+    #: The guest, as the live row sees it.
+    view: GuestView | None = None
+    #: Its disks that no row owns.
+    disks: list[Disk] = dataclasses.field(default_factory=list)
+    attachments: list[Attachment] = dataclasses.field(default_factory=list)
+    #: Whether ``rows`` are Nova's, and not in our store.
+    novas: bool = False
+
+    @property
+    def row(self) -> Row | None:
+        return next((row for row in self.rows if not row.is_debt), None)
+
+
+class _RememberingHost:
+    """Each source is resolved once, however many rows ask."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.resolve = functools.cache(host.resolve)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
+
+
+class Survey:
+    def __init__(
+        self, job: Job, instance_id: str | None, volume_id: str | None
+    ) -> None:
+        self.job, self.parts = job, job.parts
+        self.instance_id, self.volume_id = instance_id, volume_id
+        self.host = cast(Host, _RememberingHost(job.parts.host))
+        #: Why each place that could not be read could not.
+        self.unread: dict[str, str] = {}
+        self.pairs: dict[tuple[str, str], Pair] = {}
+        self.domains: dict[str, Domain] = {}
+        self.nova: dict[str, NovaInstance | None] = {}
+        #: Every attachment of the volumes that matter here.
+        self.attachments: dict[str, list[Attachment]] = {}
+        #: Those of them that are stuck, or that a finding may turn on.
+        self.volumes: dict[str, Volume] = {}
+        self.devices: list[tuple[Connection, Footprint]] = []
+        self._here: dict[str, Attachment] = {}
+        self._read("store", self._read_store)
+        self._read("guest", self._read_guests)
+        self._read("cinder", self._read_attachments_here)
+        self._read("host", self._read_host)
+        self._read("cinder", self._read_cinder)
+        self._read("store", self._read_owners)
+
+    def _read(self, place: str, read: Callable[[], None]) -> None:
+        if place not in self.unread:
+            try:
+                self.job.patiently(read)
+            except ComputeVolError as error:
+                self.unread[place] = str(error)
+
+    def pair(self, instance_id: str, volume_id: str) -> Pair:
+        key = (instance_id, volume_id)
+        return self.pairs.setdefault(key, Pair(*key))
+
+    def _read_store(self) -> None:
+        parts = self.parts
+        rows = parts.store.rows(host=parts.host_name)
+        instances = parts.nova.instances(parts.host_name) if parts.nova else ()
+        self.nova = {each.id: each for each in instances}
+        for row in rows:
+            self.pair(row.instance_id, row.volume_id).rows.append(row)
+        for instance in filter(None, self.nova.values()):
+            for row in instance.rows:
+                pair = self.pair(row.instance_id, row.volume_id)
+                if not pair.rows:
+                    pair.rows, pair.novas = [row], True
+
+    def _read_guests(self) -> None:
+        self.domains = {d.id: d for d in self.parts.guest.domains()}
+
+    def _read_attachments_here(self) -> None:
+        # Under another volume's serial, a swapped disk is known by these.
+        found = self.parts.cinder.all_attachments(
+            self.job.call, instance_id=self.instance_id, here=True
+        )
+        self._here = {each.id: each for each in found}
+
+    def _read_host(self) -> None:
+        self.devices = self.host.inventory()
+        owned: set[tuple[str, Disk | None]] = set()
+        for pair in self.pairs.values():
+            domain = self.domains.get(pair.instance_id)
+            if row := pair.row:
+                if pair.novas:
+                    row = pair.rows[0] = self._completed(row, domain)
+                view = pair.view = ownership.view(self.host, row, domain)
+                disks = (view.live, view.saved, view.image)
+                owned.update((row.instance_id, disk) for disk in disks)
+        leads: dict[tuple[str | None, str], str] = {}
+        for each in self._here.values():
+            with contextlib.suppress(ComputeVolError):  # an unknown protocol
+                if each.connection:
+                    for path in self.host.look(each.connection, None).paths:
+                        leads[each.instance_id, path] = each.volume_id
+        for domain in self.domains.values():
+            for disk in domain.disks:
+                named = adoption.volume_named_by(disk)
+                if named and (domain.id, disk) not in owned:
+                    path = self.host.resolve(disk.source)
+                    volume_id = leads.get((domain.id, path), named)
+                    self.pair(domain.id, volume_id).disks.append(disk)
+
+    def _completed(self, row: Row, domain: Domain | None) -> Row:
+        """Nova's row, with what Nova had not saved and what it never does."""
+        mine = self._here.get(row.attachment_id or "")
+        disks = list(domain.disks) if domain else []
+        try:
+            taken = [mine] if mine else []
+            return adoption.rebuild(self.job, row, disks, taken).row
+        except ComputeVolError:
+            return row
+
+    def _read_cinder(self) -> None:
+        cinder, call = self.parts.cinder, self.job.call
+        instances = {*self.domains, *self.nova, self.instance_id}
+        volumes = {volume_id for _, volume_id in self.pairs}
+        volumes |= {each.volume_id for each in self._here.values()}
+        found = collections.defaultdict(list)
+        for each in cinder.all_attachments(call, volume_id=self.volume_id):
+            local = each.instance_id and each.instance_id in instances
+            if self.volume_id or local or each.volume_id in volumes:
+                away = dataclasses.replace(each, here=False)
+                found[each.volume_id].append(
+                    self._here.get(each.id, away) if each.connected else each
+                )
+        self.attachments = dict(found)
+        self._read_volumes(volumes | set(found))
+        for listed in found.values():
+            for each in listed:
+                named = self.volume_id and not each.connected
+                key = (each.instance_id or "", each.volume_id)
+                ours = each.instance_id in instances or key in self.pairs
+                if each.instance_id and (each.here or ours or named):
+                    self.pair(*key).attachments.append(each)
+
+    def _read_volumes(self, wanted: set[str]) -> None:
+        cinder, call = self.parts.cinder, self.job.call
+        if self.volume_id:
+            with contextlib.suppress(NotFound):
+                self.volumes[self.volume_id] = cinder.volume(
+                    call, self.volume_id
+                )
+            return
+        statuses: Iterable[str | None] = STUCK if wanted else ()
+        if any(self._doubtful(pair) for pair in self.pairs.values()):
+            statuses = [None]  # all of them
+        for status in statuses:
+            for volume in cinder.all_volumes(call, status=status):
+                if volume.id in wanted:
+                    self.volumes[volume.id] = volume
+
+    def _doubtful(self, pair: Pair) -> bool:
+        """Whether it matters if the volume exists, or is multiattach."""
+        listed = self.attachments.get(pair.volume_id, [])
+        holders = {each.instance_id for each in listed}
+        if pair.row is None:
+            return bool(pair.disks)
+        shared = len(holders) > 1 and not pair.row.multiattach
+        return shared or pair.row.attachment_id not in {a.id for a in listed}
+
+    def _read_owners(self) -> None:
+        """Nova may have, on another host or on none, what looks orphaned."""
+        if nova := self.parts.nova:
+            for instance_id in {i for i, _ in self.pairs} - set(self.nova):
+                self.nova[instance_id] = nova.instance(instance_id)
+
+    def in_scope(self) -> list[Pair]:
+        return [
+            pair
+            for pair in self.pairs.values()
+            if self.instance_id in (None, pair.instance_id)
+            and self.volume_id in (None, pair.volume_id)
+        ]
+
+    @functools.cached_property
+    def guests_of(self) -> dict[str, set[str]]:
+        """For each volume, the instances that use it or are connected."""
+        users = collections.defaultdict(set)
+        for pair in self.pairs.values():
+            view = pair.view
+            if pair.disks or (view and (view.uses or view.saved)):
+                users[pair.volume_id].add(pair.instance_id)
+        for volume_id, listed in self.attachments.items():
+            users[volume_id] |= {
+                a.instance_id for a in listed if a.instance_id and a.connected
+            }
+        return users

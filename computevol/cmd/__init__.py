@@ -1,0 +1,1 @@
+"""The command line. It loads the library only once a command runs."""

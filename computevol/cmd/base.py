@@ -1,0 +1,198 @@
+"""What the commands share: the manager, the table and the exit code."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from cliff import lister
+
+from computevol.cmd.main import COMMANDS
+from computevol.exceptions import (
+    ComputeVolError,
+    ConfigurationError,
+    InvalidRequest,
+    Pending,
+)
+
+if TYPE_CHECKING:
+    from computevol import BlockDeviceMapping, Event, Result, VolumeManager
+
+LOG = logging.getLogger(__name__)
+DONE, FAILED, USAGE, PENDING, FOUND = range(5)
+Record = dict[str, Any]
+
+MAPPING = ("state", "device_name", "serial", "attachment_id", "host", "since")
+
+
+def mapping_record(mapping: BlockDeviceMapping | None) -> Record:
+    return mapping.to_dict() if mapping else {}
+
+
+def seconds(text: str) -> float:
+    try:
+        if float(text) >= 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give 0 or more seconds, not {text!r}")
+
+
+def add_timeout(
+    parser: argparse.ArgumentParser, default: float | None = 60.0
+) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=default,
+        metavar="SECONDS",
+        help="How long to wait and retry; 0 asks once. "
+        + (
+            f"By default, {default:g}." if default else "By default, no limit."
+        ),
+    )
+
+
+def _status(error: ComputeVolError | None) -> int:
+    if error is None:
+        return DONE
+    if isinstance(error, Pending):
+        return PENDING
+    unusable = isinstance(error, ConfigurationError | InvalidRequest)
+    return USAGE if unusable else FAILED
+
+
+class Command(lister.Lister):
+    #: The keys of each object in the output.
+    keys: ClassVar[tuple[str, ...]] = (
+        "instance_id",
+        "volume_id",
+        "outcome",
+        *MAPPING,
+        "message",
+    )
+    #: Those that a table shows unless -c names others.
+    brief: ClassVar[tuple[str, ...]] = (
+        "instance_id",
+        "volume_id",
+        "outcome",
+        "device_name",
+    )
+    status = DONE
+
+    def get_description(self) -> str:
+        return self.__doc__ or COMMANDS[self.cmd_name or ""][1]
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        parser.allow_abbrev = False
+        self.add_arguments(parser)
+        return parser
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        pass
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        raise NotImplementedError
+
+    def open(self) -> VolumeManager:
+        import libvirt
+
+        from computevol.manager import VolumeManager
+
+        # Each error is handled, or reported in our own words.
+        libvirt.registerErrorHandler(lambda *_: None, None)
+        return VolumeManager.from_config(
+            self.app_args.config_file,  # type: ignore[union-attr]
+            config_dirs=self.app_args.config_dir,  # type: ignore[union-attr]
+            on_event=self.on_event,
+        )
+
+    def on_event(self, event: Event) -> None:
+        subject = event.volume_id or event.operation
+        if event.phase == "progress":
+            LOG.info("%s: %s", subject, event.message)
+        elif event.phase == "step":
+            LOG.debug("%s: %s, %.3f s", subject, event.step, event.seconds)
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        for column in parsed_args.columns:
+            if column.lower().replace(" ", "_") not in self.keys:
+                keys = ", ".join(self.keys)
+                LOG.error("computevol: no column %r; use %s", column, keys)
+                return USAGE
+        super().run(parsed_args)
+        return self.status
+
+    def take_action(
+        self, parsed_args: argparse.Namespace
+    ) -> tuple[Sequence[str], Iterable[Any]]:
+        try:
+            with self.open() as manager:
+                records = self.act(manager, parsed_args)
+        except ComputeVolError as error:
+            LOG.error("computevol: %s", error)
+            self.status = _status(error)
+            records = self.refused(parsed_args, error)
+        table = parsed_args.formatter == "table" and not parsed_args.columns
+        keys = self.brief if table else self.keys
+        return keys, [[each.get(key) for key in keys] for each in records]
+
+    def produce_output(
+        self,
+        parsed_args: argparse.Namespace,
+        column_names: Sequence[str],
+        data: Iterable[Sequence[Any]],
+    ) -> int:
+        if parsed_args.formatter == "table":
+            data = [["" if v is None else v for v in row] for row in data]
+        if self.status != USAGE and (data or parsed_args.formatter != "table"):
+            super().produce_output(parsed_args, column_names, data)
+        return 0
+
+    def refused(self, args: Any, error: ComputeVolError) -> list[Record]:
+        """The output when the whole call fails."""
+        return [
+            {
+                "instance_id": args.instance,
+                "volume_id": volume,
+                "outcome": "failed",
+                "message": str(error),
+            }
+            for volume in getattr(args, "volumes", ())
+        ]
+
+    def report(self, results: Sequence[Result]) -> list[Record]:
+        """Say what there is to say of each result, and set the exit code."""
+        for result in results:
+            if result.message:
+                say = LOG.error if result.error else LOG.warning
+                say("%s: %s", result.volume_id, result.message)
+        statuses = {_status(result.error) for result in results}
+        if USAGE in statuses and len(statuses) > 1:
+            statuses.add(FAILED)  # something may have been touched
+        ranks = (FAILED, USAGE, PENDING)
+        self.status = next((s for s in ranks if s in statuses), DONE)
+        return [
+            mapping_record(result.mapping)
+            | {
+                "instance_id": result.instance_id,
+                "volume_id": result.volume_id,
+                "outcome": result.outcome.value,
+                "message": result.message,
+            }
+            for result in results
+        ]
+
+    def again(self, command: str | None) -> str | None:
+        """A suggested command, with this run's configuration."""
+        options: Any = self.app_args
+        words = ["computevol"]
+        for path in options.config_file or ():
+            words += ["--config-file", path]
+        for path in options.config_dir:
+            words += ["--config-dir", path]
+        return command and command.replace("computevol", shlex.join(words), 1)

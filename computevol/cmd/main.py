@@ -1,0 +1,149 @@
+"""The ``computevol`` program."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from typing import Any
+
+from cliff import app, commandmanager
+
+#: Each command's class, and what it does.
+COMMANDS = {
+    "volume-attach": ("volumes.Attach", "Attach volumes to an instance."),
+    "volume-detach": ("volumes.Detach", "Take volumes away from an instance."),
+    "volume-attachments": ("volumes.List", "List this host's mappings."),
+    "recover": ("mending.Recover", "Finish what was interrupted here."),
+    "audit": ("mending.Audit", "Show where the four places disagree."),
+    "repair": ("mending.Repair", "Mend what audit finds."),
+    "volume-extend": ("volumes.Extend", "Show the guest a volume's new size."),
+    "volume-swap": ("volumes.Swap", "Move a live disk to another volume."),
+    "volume-refresh": ("volumes.Refresh", "Get new connection details."),
+    "instance-reconnect": (
+        "volumes.Reconnect",
+        "Connect an instance's volumes after a host reboot.",
+    ),
+    "instance-teardown": (
+        "volumes.Teardown",
+        "Release the volumes of a deleted instance.",
+    ),
+    "doctor": ("doctor.Doctor", "Check this host's set-up."),
+}
+
+
+class _Entry:
+    """What cliff takes for an entry point."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.value = f"computevol.cmd.{COMMANDS[name][0]}"
+
+    def load(self) -> Any:
+        module, _, name = self.value.rpartition(".")
+        return getattr(importlib.import_module(module), name)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        from importlib import metadata
+
+        print("computevol", metadata.version("computevol"))
+        parser.exit()
+
+
+class Program(app.App):
+    NAME = "computevol"
+
+    def __init__(self) -> None:
+        commands = commandmanager.CommandManager(None)
+        entries: dict[str, Any] = {name: _Entry(name) for name in COMMANDS}
+        commands.commands.update(entries)
+        super().__init__(
+            "Attach Cinder volumes to libvirt guests, and take them away. "
+            "Whatever failed, run the same command again.",
+            None,
+            commands,
+            deferred_help=True,
+        )
+
+    def build_option_parser(
+        self, description: Any, version: Any, argparse_kwargs: Any = None
+    ) -> argparse.ArgumentParser:
+        # An abbreviation here would swallow a command's own option.
+        strict = {"allow_abbrev": False, "conflict_handler": "resolve"}
+        parser = super().build_option_parser(description, version, strict)
+        parser.add_argument(
+            "--version", action=_Version, nargs=0, help="Show the version."
+        )
+        parser.add_argument(
+            "--config-file",
+            action="append",
+            metavar="FILE",
+            help="Read this file; later ones win. By default, "
+            "/etc/computevol/computevol.conf.",
+        )
+        parser.add_argument(
+            "--config-dir",
+            action="append",
+            default=[],
+            metavar="DIR",
+            help="Read this folder's *.conf too, after the files.",
+        )
+        return parser
+
+    def configure_logging(self) -> None:
+        super().configure_logging()
+        # Other libraries log requests and command lines, with passwords.
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(lambda r: r.name.startswith("computevol"))
+        logging.getLogger().setLevel(logging.WARNING)
+        logging.getLogger("computevol").setLevel(logging.DEBUG)
+        logging.captureWarnings(True)
+
+    def print_help_if_requested(self) -> None:
+        if self.options.deferred_help:
+            self._usage(self.stdout)
+            self.parser.exit()
+
+    def interact(self) -> None:
+        self._usage(self.stderr)
+        self.parser.exit(2)
+
+    def _usage(self, stream: Any) -> None:
+        """cliff's own help would load every command and every formatter."""
+        lines = [f"  {name:20}{text}" for name, (_, text) in COMMANDS.items()]
+        print(self.parser.format_help(), "commands:", file=stream, sep="\n")
+        print(*lines, sep="\n", file=stream)
+        print("\nFor a command's options: COMMAND --help", file=stream)
+
+    def run_subcommand(self, argv: list[str]) -> int:
+        if argv == ["help"]:
+            self._usage(self.stdout)
+            return 0
+        if argv[0] not in self.command_manager.commands:
+            near = " or ".join(self.get_fuzzy_matches(argv[0])[:3])
+            self.LOG.error(
+                "computevol: there is no command %r; did you mean %s?",
+                *(argv[0], near),
+            )
+            return 2
+        return super().run_subcommand(argv)
+
+
+def main(argv: list[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    Program.LOG = logging.getLogger("computevol.cmd")
+    status = Program().run(sys.argv[1:] if argv is None else argv)
+    if status == 130:  # cliff's word for an interrupt
+        print(
+            "computevol: interrupted. What was begun is recorded: run the "
+            "same command again, or recover",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(3)  # other volumes' threads may be in the middle of a call
+    return status

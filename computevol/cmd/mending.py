@@ -1,0 +1,189 @@
+"""The commands that find and mend."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from computevol.cmd.base import (
+    FAILED,
+    FOUND,
+    LOG,
+    Command,
+    Record,
+    add_timeout,
+    seconds,
+)
+from computevol.cmd.volumes import add_dry_run, add_scope
+from computevol.exceptions import InvalidRequest
+
+if TYPE_CHECKING:
+    from computevol import Event, Finding, VolumeManager
+    from computevol.metrics import Metrics
+
+Parser = argparse.ArgumentParser
+
+
+class Recover(Command):
+    metrics: Metrics | None = None
+
+    def add_arguments(self, parser: Parser) -> None:
+        add_timeout(parser)
+        add = parser.add_argument
+        add("--watch", action="store_true", help="Keep going until SIGTERM.")
+        add(
+            "--interval",
+            type=seconds,
+            default=10.0,
+            metavar="SECONDS",
+            help="With --watch, the time between rounds. By default, 10.",
+        )
+        add(
+            "--metrics",
+            metavar="[ADDRESS:]PORT",
+            help="With --watch, serve Prometheus metrics. By default, on "
+            "127.0.0.1.",
+        )
+
+    def on_event(self, event: Event) -> None:
+        super().on_event(event)
+        if self.metrics:
+            self.metrics(event)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        if not args.watch:
+            if args.metrics:
+                raise InvalidRequest("--metrics needs --watch")
+            return self.report(manager.recover(timeout=args.timeout))
+        from computevol.cmd import watch
+
+        if args.metrics:
+            from computevol.metrics import Metrics
+
+            self.metrics = Metrics(manager)
+            self.metrics.serve(args.metrics)
+        watch.watch(manager, args.interval)
+        return []
+
+
+class Audit(Command):
+    keys = (
+        "instance_id",
+        "volume_id",
+        "host",
+        "finding",
+        "risk",
+        "places",
+        "message",
+        "next_command",
+    )
+    brief = keys
+
+    def add_arguments(self, parser: Parser) -> None:
+        add_scope(parser)
+        parser.add_argument(
+            "--all-hosts",
+            action="store_true",
+            help="Compare Nova's database with Cinder, for the whole cell.",
+        )
+        parser.add_argument(
+            "--textfile",
+            metavar="FILE",
+            help="Write the counts there, for Prometheus's node exporter.",
+        )
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        findings = manager.audit(
+            args.instance,
+            volume_id=args.volume,
+            all_hosts=args.all_hosts,
+            timeout=args.timeout,
+        )
+        if args.textfile:
+            from computevol import metrics
+
+            metrics.write_findings(args.textfile, findings)
+        blind = [each for each in findings if each.name == "unreadable"]
+        for finding in blind:
+            LOG.error("computevol: %s", finding.message)
+        if findings:
+            self.status = FAILED if blind else FOUND
+        else:
+            LOG.info("Nothing to mend.")
+        return [self._record(finding) for finding in findings]
+
+    def _record(self, finding: Finding) -> Record:
+        return {
+            "instance_id": finding.instance_id,
+            "volume_id": finding.volume_id,
+            "host": finding.host,
+            "finding": finding.name,
+            "risk": finding.risk,
+            "places": dict(finding.places),
+            "message": finding.message,
+            "next_command": self.again(finding.next_command),
+        }
+
+    def produce_output(
+        self,
+        parsed_args: argparse.Namespace,
+        column_names: Sequence[str],
+        data: Iterable[Sequence[Any]],
+    ) -> int:
+        if parsed_args.formatter != "table" or parsed_args.columns:
+            return super().produce_output(parsed_args, column_names, data)
+        # No terminal is wide enough for a table, and commands must paste.
+        for values in data:
+            record = dict(zip(column_names, values, strict=True))
+            print(_paragraph(record), file=self.app.stdout)
+        return 0
+
+
+def _paragraph(record: Record) -> str:
+    facts = {
+        "instance": record["instance_id"],
+        "volume": record["volume_id"],
+        **record["places"],
+        "run": record["next_command"],
+    }
+    head = f"{record['finding']}: {record['message']}"
+    lines = textwrap.wrap(head, 79, subsequent_indent="  ")
+    lines += [f"    {name:9}{said}" for name, said in facts.items() if said]
+    return "\n".join(lines) + "\n"
+
+
+class Repair(Command):
+    brief = ("instance_id", "volume_id", "outcome")
+
+    def add_arguments(self, parser: Parser) -> None:
+        add_scope(parser)
+        add_dry_run(parser)
+        parser.add_argument("--yes", action="store_true", help="Do not ask.")
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        findings = manager.audit(
+            args.instance, volume_id=args.volume, timeout=args.timeout
+        )
+        if not findings:
+            LOG.info("Nothing to mend.")
+        given = {"findings": findings, "timeout": args.timeout}
+        plan = manager.repair(dry_run=True, **given)
+        if args.dry_run or all(each.error for each in plan):
+            return self.report(plan)
+        for each in plan:
+            verb = "leave" if each.error else "mend"
+            LOG.warning("%s %s: %s", verb, each.volume_id, each.message)
+        if not args.yes and not self._agreed():
+            LOG.error("computevol: nothing was changed; --yes goes ahead")
+            self.status = FAILED
+            return []
+        return self.report(manager.repair(**given))
+
+    def _agreed(self) -> bool:
+        print("Go ahead? [y/N] ", end="", file=self.app.stderr, flush=True)
+        answer = self.app.stdin.readline() if self.app.stdin else ""
+        return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,212 @@
+"""The commands that work on an instance's volumes."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from computevol.cmd.base import (
+    MAPPING,
+    Command,
+    Record,
+    add_timeout,
+    mapping_record,
+)
+from computevol.exceptions import Pending
+
+if TYPE_CHECKING:
+    from computevol import Result, VolumeManager
+
+Parser = argparse.ArgumentParser
+
+
+def add_instance(parser: Parser, **options: Any) -> None:
+    parser.add_argument(
+        "instance",
+        metavar="INSTANCE",
+        help="A domain's UUID or name.",
+        **options,
+    )
+
+
+def add_scope(parser: Parser) -> None:
+    add_instance(parser, nargs="?")
+    parser.add_argument("--volume", metavar="ID", help="Only this volume.")
+
+
+def add_dry_run(parser: Parser) -> None:
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="Show the steps; change nothing.",
+    )
+
+
+def _add_volumes(
+    parser: Parser, count: str | int, name: str = "VOLUME"
+) -> None:
+    parser.add_argument(
+        "volumes", metavar=name, nargs=count, help="A volume's UUID."
+    )
+
+
+def _result_of(call: Callable[[], Result]) -> list[Result]:
+    try:
+        return [call()]
+    except Pending as pending:
+        return [pending.result]
+
+
+class Attach(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        _add_volumes(parser, "+")
+        add = parser.add_argument
+        add("--device", help="Such as /dev/vdb. By default, the lowest free.")
+        add("--bus", choices=["virtio", "scsi"], help="By default, virtio.")
+        add("--read-only", action="store_true", help="The guest cannot write.")
+        add("--tag", help="A label, kept with the mapping.")
+        add(
+            "--delete-on-termination",
+            action="store_const",
+            const=True,
+            help="Have instance-teardown delete the volume.",
+        )
+        add(
+            "--availability-zone",
+            metavar="ZONE",
+            help="The instance's zone, for [cinder] cross_az_attach.",
+        )
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.attach_many(
+                args.instance,
+                args.volumes,
+                device=args.device,
+                bus=args.bus,
+                read_only=args.read_only,
+                tag=args.tag,
+                delete_on_termination=args.delete_on_termination,
+                availability_zone=args.availability_zone,
+                timeout=args.timeout,
+            )
+        )
+
+
+class Detach(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        _add_volumes(parser, "+")
+        add_dry_run(parser)
+        add = parser.add_argument
+        add("--attachment", metavar="ID", help="Touch no other attachment.")
+        add(
+            "--force",
+            action="store_true",
+            help="Also do what needs an administrator. It never takes a "
+            "device from under a guest.",
+        )
+        add(
+            "--fenced",
+            metavar="HOST",
+            help="That host is down for certain: delete its attachment too.",
+        )
+        add(
+            "--forget",
+            action="store_true",
+            help="Drop the debt to Cinder if it cannot be paid.",
+        )
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.detach_many(
+                args.instance,
+                args.volumes,
+                attachment_id=args.attachment,
+                force=args.force,
+                fenced=args.fenced,
+                forget=args.forget,
+                dry_run=args.dry_run,
+                timeout=args.timeout,
+            )
+        )
+
+
+class List(Command):
+    keys = ("instance_id", "volume_id", *MAPPING, "goal", "tag")
+    brief = ("instance_id", "volume_id", "state", "device_name")
+
+    def add_arguments(self, parser: Parser) -> None:
+        add_scope(parser)
+        parser.add_argument(
+            "--all", action="store_true", help="Add the debts to Cinder."
+        )
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        found = manager.mappings(
+            args.instance, volume_id=args.volume, debts=args.all
+        )
+        return [mapping_record(mapping) for mapping in found]
+
+
+class Extend(Command):
+    method = "extend"
+
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        _add_volumes(parser, 1)
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        change = getattr(manager, self.method)
+        ids = (args.instance, *args.volumes)
+        return self.report(
+            _result_of(lambda: change(*ids, timeout=args.timeout))
+        )
+
+
+class Refresh(Extend):
+    method = "refresh"
+
+
+class Swap(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        parser.add_argument("old", metavar="OLD", help="The volume it has.")
+        _add_volumes(parser, 1, "NEW")
+        add_timeout(parser, None)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        ids = (args.instance, args.old, args.volumes[0])
+        return self.report(
+            _result_of(lambda: manager.swap(*ids, timeout=args.timeout))
+        )
+
+
+class Reconnect(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.reconnect(args.instance, timeout=args.timeout)
+        )
+
+
+class Teardown(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        add_dry_run(parser)
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.teardown(
+                args.instance, dry_run=args.dry_run, timeout=args.timeout
+            )
+        )

@@ -1,0 +1,1 @@
+"""libvirt's domains. Only ``xml`` can be imported without libvirt."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from computevol import arguments, results
-from computevol.exceptions import Busy, ComputeVolError, NotFound, Pending
+from computevol.exceptions import ComputeVolError, NotFound, Pending
 from computevol.intents import common
 from computevol.job import Job
 from computevol.model import Goal, Outcome, Result
@@ -118,8 +118,8 @@ class Dispatch:
         words = results.words_for(goal or Goal.RESERVED)
         if isinstance(error, Pending):
             return results.result(job, words.pending, None, error=error)
-        if isinstance(error, Busy):
-            # Whoever has the lock may be doing just what was asked.
+        if error.retryable:
+            # An earlier request for the same thing goes on all the same.
             try:
                 rows = common.instance_rows(job)
             except ComputeVolError:

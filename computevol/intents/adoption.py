@@ -185,7 +185,15 @@ def _on_host(job: Job, row: Row, disk: Disk | None) -> Connection | None:
     """Details made up from the host's own device, when Cinder has none."""
     host = job.parts.host
     live = disk is not None and host.resolve(disk.source)
+    # After a migration, a volume's storage is named after another id.
+    anothers = {
+        other.link.target
+        for other in job.parts.store.rows(host=row.host)
+        if other.link and other.holds_host and other.volume_id != row.volume_id
+    }
     for connection, found in host.inventory():
+        if host.describe(connection).target in anothers:
+            continue
         named = connection.data.get("volume_id")
         if named == row.volume_id or (
             named is None and live and found.serves(live)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from computevol import naming, ownership, results, rows
-from computevol.exceptions import Conflict
+from computevol.exceptions import ComputeVolError, Conflict
 from computevol.intents import adoption, common, nova, up
 from computevol.job import Job
 from computevol.model import (
@@ -138,17 +138,24 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
         raise Conflict(
             f"the instance has volume {job.volume_id} already; detach it first"
         )
-    run.go()
-    for each in common.instance_rows(job):
-        # What was left of the old volume when an earlier run stopped.
+    if not run.go().error and (owed := _release_old(run, old_id)):
+        return results.pending(job, results.OTHER, run.stored, owed)
+    return results.conclude(run, Goal.ATTACHED, results.OTHER, was=new)
+
+
+def _release_old(run: Run, old_id: str) -> ComputeVolError | None:
+    """Finish what is left of the old volume. Returns why some still is."""
+    try:
+        siblings = common.instance_rows(run.job)
+    except ComputeVolError as error:
+        return error
+    for each in siblings:
         if each.volume_id == old_id and each.goal is Goal.GONE:
             rest = run.finish(each)
             run.steps += rest.steps
-            if rest.stored and not run.error:
-                return results.pending(
-                    job, results.OTHER, run.stored, rest.error
-                )
-    return results.conclude(run, Goal.ATTACHED, results.OTHER, was=new)
+            if rest.stored:
+                return rest.error
+    return None
 
 
 def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:

@@ -42,4 +42,6 @@ use_venv() {
         touch "$stamp"
     fi
     PATH=$venv/bin:$PATH:/usr/sbin
+    # The command is started many times, so let it keep its byte code.
+    unset PYTHONDONTWRITEBYTECODE
 }

@@ -38,7 +38,7 @@ use_venv() {
     if [ -z "${COMPUTEVOL_VENV:-}" ] && [ ! -e "$stamp" ]; then
         echo "Installing computevol in $venv"
         [ -x "$venv/bin/pip" ] || /usr/bin/python3 -m venv "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$1"
+        "$venv/bin/pip" install -qq --disable-pip-version-check --editable "$1"
         touch "$stamp"
     fi
     PATH=$venv/bin:$PATH:/usr/sbin

@@ -31,6 +31,15 @@ def build(
         from computevol.notifications import Notifier
 
         listeners.append(Notifier(conf))
+    nova = None
+    if conf.nova.database_connection:
+        from computevol.nova import NovaTables
+
+        nova = NovaTables(
+            conf.nova.database_connection,
+            grace_time=conf.nova.grace_time,
+            timeout=conf.store.timeout,
+        )
     url = None if engine is not None else conf.store.connection
     return Parts(
         store=SqlStore(url, engine=engine, timeout=conf.store.timeout),
@@ -45,6 +54,7 @@ def build(
         ),
         keys=KeyManager(conf, credentials.session),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
+        nova=nova,
         listeners=tuple(listeners),
         host_name=conf.host,
         zone=conf.default_availability_zone,

@@ -84,6 +84,8 @@ def _deleted(row: Row, seen: Observation) -> tuple[Row, Observation]:
     exported_here = was is None or (was.connected and was.here is not False)
     if row.state is not State.RELEASING or not exported_here:
         return row, seen
+    if was and was.here is None and was.connection is None and row.stray:
+        return row, seen  # the old API kept no connector to unexport with
     row, seen = _unexported(row, seen)
     # Its address may go to another volume now, so stop looking there.
     return (row if row.stray else row.but(**_NO_CONNECTION)), seen

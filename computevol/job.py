@@ -54,6 +54,7 @@ class Job:
         self._shared_locks = contextlib.ExitStack()
         self._shared: tuple[str, str | None] | None = None
         self._said: str | None = None
+        self._noted: set[str] = set()
 
     def about(self, row: Row) -> Job:
         """A job with the same caller and deadline, for another row."""
@@ -152,6 +153,12 @@ class Job:
     def progress(self, message: str) -> None:
         if message != self._said:
             self._said = message
+            self.emit("progress", message=message)
+
+    def note(self, message: str) -> None:
+        """Like ``progress``, but once in the whole job."""
+        if message not in self._noted:
+            self._noted.add(message)
             self.emit("progress", message=message)
 
     def emit(self, phase: str, **details: Any) -> None:

@@ -469,7 +469,7 @@ class VolumeManager:
         """
         call = Dispatch(self._parts, "mappings", 0)
         scope = _scope(call, instance_id, volume_id)
-        rows = nova.with_novas_rows(self._parts, *scope)
+        rows = nova.with_novas_rows(call.job(), *scope)
         return [row.public() for row in rows if debts or not row.is_debt]
 
     def audit(

@@ -326,13 +326,19 @@ class Nova(Protocol):
     def instances(self, host: str | None) -> Iterator[NovaInstance]:
         """Those of one host, or of the cell, page by page."""
 
+    def check_writable(self) -> None:
+        """Raises unless ``save`` and ``remove`` would be allowed."""
+
     def save(self, row: Row) -> None:
-        """Store the row's attachment and details. Safe to repeat.
+        """Store the row's attachment and details, in one row. Safe to repeat.
 
         Raises ``Stale`` if Nova's row is no longer the one that was read.
         """
 
     def remove(self, row: Row) -> None:
-        """Soft-delete those of its rows that Nova has not changed since."""
+        """Soft-delete its rows. Safe to repeat.
+
+        Raises ``Stale`` if one is left, as Nova has changed it since.
+        """
 
     def close(self) -> None: ...

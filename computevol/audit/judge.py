@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from computevol import ownership
 from computevol.audit.survey import STUCK, Pair, Survey
 from computevol.exceptions import ComputeVolError
+from computevol.intents import nova
 from computevol.model import Attachment, Connection, Row, State
 
 #: Stands for an instance that nobody can name.
@@ -42,20 +43,24 @@ class Case:
 def cases(survey: Survey) -> Iterator[Case]:
     for place, why in survey.unread.items():
         yield Case("unreadable", detail=f"the {place} is unknown: {why}")
-    blind = survey.parts.nova is None and any(
-        domain.nova_owned
+    blind = "store" not in survey.unread and [
+        domain.id
         for domain in survey.domains.values()
         if survey.instance_id in (None, domain.id)
-    )
+        and domain.nova_owned
+        and survey.nova.get(domain.id) is None
+    ]
     if blind:
         yield Case(
             "unreadable",
-            detail="the store of Nova's instances is unknown; set [nova] "
-            "database_connection",
+            detail=f"the store of Nova's instances, such as {blind[0]}, is "
+            "unknown; set [nova] database_connection to their cell's",
         )
     for pair in survey.in_scope():
         instance = survey.nova.get(pair.instance_id)
-        if instance and instance.busy:
+        domain = survey.domains.get(pair.instance_id)
+        if instance and (work := nova.at_work(instance, domain)):
+            survey.job.note(f"instance {instance.id} is not judged: {work}")
             continue
         if (blind and not pair.rows) or "store" in survey.unread:
             continue
@@ -91,16 +96,45 @@ def _judge(survey: Survey, pair: Pair) -> Case | None:
 
 def _mapped(survey: Survey, pair: Pair, row: Row) -> Case | None:
     assert pair.view is not None
-    volume = survey.volumes.get(pair.volume_id)
-    if pair.novas and volume and volume.status == "detaching":
-        if len(survey.attachments.get(volume.id, ())) <= 1:
-            detail = "Nova began to detach it"
-            return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+    if pair.novas:
+        return None if survey.unread else _novas(survey, pair, row)
     return (
         _in_guest(survey, pair, row)
         or (None if survey.unread else _in_cinder(survey, pair, row))
         or _on_host(survey, pair, row)
     )
+
+
+def _novas(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    """Nova's row has no state, so the other places tell how far it got."""
+    assert pair.view is not None and row.nova is not None
+    view, mine = pair.view, _mine(pair, row)
+    volume = survey.volumes.get(pair.volume_id)
+    if volume and volume.status == "detaching" and row.boot_index != 0:
+        if len(survey.attachments.get(volume.id, ())) <= 1:
+            detail = "Nova began to detach it"
+            return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+    finished = row.nova["finished"]
+    if view.domain and not view.running and finished and mine:
+        # Nova writes the whole definition anew at each start.
+        if not (view.uses or view.saved or mine.status == "attached"):
+            detail = f"its attachment is {mine.status}"
+            return Case("volume-stuck", pair, None, _refresh(pair), detail)
+        case = None
+    else:
+        case = _in_guest(survey, pair, row)
+    if case and case.name == "disk-gone" and not finished:
+        if row.boot_index != 0:
+            detail = "Nova began to attach it, and the guest has no disk"
+            return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+    case = case or _in_cinder(survey, pair, row) or _on_host(survey, pair, row)
+    if case is None and len(row.nova["ids"]) > 1:
+        return Case("duplicate-mapping", pair, Remedy.RESTORE)
+    return case
+
+
+def _refresh(pair: Pair) -> str:
+    return f"volume-refresh {pair.instance_id} {pair.volume_id}"
 
 
 def _in_guest(survey: Survey, pair: Pair, row: Row) -> Case | None:
@@ -160,9 +194,8 @@ def _in_cinder(survey: Survey, pair: Pair, row: Row) -> Case | None:
             return Case("attachment-gone", pair, None, _detach(pair), detail)
         return Case("attachment-gone", pair, Remedy.RESTORE)
     if _differ(survey, row, mine):
-        refresh = f"volume-refresh {pair.instance_id} {pair.volume_id}"
         detail = "stop the guest first" if pair.view.uses else ""
-        return Case("connection-mismatch", pair, None, refresh, detail)
+        return Case("connection-mismatch", pair, None, _refresh(pair), detail)
     if row.state is not State.RESERVED and mine.status != "attached":
         detail = f"its attachment is {mine.status}"
         return Case("volume-stuck", pair, Remedy.RESTORE, detail=detail)
@@ -189,7 +222,7 @@ def _of_another_cloud(survey: Survey, row: Row) -> bool:
 
 def _differ(survey: Survey, row: Row, mine: Attachment) -> bool:
     ours, theirs = row.connection, mine.connection
-    if mine.here is False and not row.nova:
+    if mine.here is False and row.attachment_id:  # or else it has no host
         return True
     if ours is None or theirs is None or row.link is None:
         return False
@@ -251,6 +284,10 @@ def _unmapped(survey: Survey, pair: Pair) -> Case | None:
         if not each.connected and not away:
             command = _detach(pair, f"--attachment {each.id}")
             return Case("unmapped-attachment", pair, None, command, detail)
+    if pair.stray and pair.volume_id in survey.volumes:
+        listed = survey.attachments.get(pair.volume_id, ())
+        if not any(each.here for each in listed):
+            return Case("stray-export", pair, None, _detach(pair, "--force"))
     return None
 
 
@@ -302,7 +339,7 @@ def _paths_in_use(survey: Survey) -> set[str]:
     for pair in survey.pairs.values():
         found = [ownership.footprint(host, row) for row in pair.rows]
         for each in pair.attachments:
-            if each.connection and not pair.rows:
+            if each.connection and (pair.novas or not pair.rows):
                 found.append(host.look(each.connection, None))
         for footprint in found:
             used |= footprint.paths | {footprint.mount or ""}

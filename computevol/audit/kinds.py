@@ -102,6 +102,17 @@ KINDS = {
         "repair releases one that is connected to this host. A bare "
         "reservation goes only by a detach that names it.",
     ),
+    "duplicate-mapping": Kind(
+        "stuck",
+        "Nova has several rows for the volume, and a detach removes only one",
+        "repair keeps one.",
+    ),
+    "stray-export": Kind(
+        "leak",
+        "an attach of Nova's failed at the array, which may still export the "
+        "volume to the host",
+        "Detach with --force.",
+    ),
     "duplicate-attachment": Kind(
         "leak",
         "the instance has a second attachment of the volume, which will keep "

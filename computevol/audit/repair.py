@@ -152,17 +152,19 @@ def _to_restore(job: Job, pair: Pair) -> Run:
         each
         for each in adoption.listing(job, row)
         if each.instance_id == job.instance_id
-        and (each.here or each.id == row.attachment_id)
+        and (each.here or each.id in row.held)
     ]
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    found = adoption.rebuild(job, row, disks, mine)
+    found = nova.rebuild(job, row, domain, disks, mine)
     if found.disk is None or (mine and not found.matched):
         raise Conflict(
             "the guest's disk does not match Cinder's connection details, so "
             "a person must choose; volume-detach takes it away"
         )
     chosen = [a for a in mine if a.connection == found.row.connection] or mine
-    row = found.row.but(attachment_id=chosen[0].id if chosen else None)
+    own = chosen[0].id if chosen else None
+    spare = tuple(each for each in row.held if each != own)
+    row = found.row.but(attachment_id=own, surplus=spare)
     return Run(job, None, row.but(goal=Goal.ATTACHED, **rising))
 
 

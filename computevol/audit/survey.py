@@ -11,17 +11,19 @@ from typing import Any, TypeVar, cast
 
 from computevol import ownership
 from computevol.exceptions import ComputeVolError, NotFound
-from computevol.intents import adoption
+from computevol.intents import adoption, nova
 from computevol.job import Job
 from computevol.model import (
     Attachment,
     Connection,
+    Device,
     Disk,
     Domain,
     Footprint,
     GuestView,
     NovaInstance,
     Row,
+    Source,
     Volume,
 )
 from computevol.ports import Host
@@ -45,6 +47,8 @@ class Pair:
     attachments: list[Attachment] = dataclasses.field(default_factory=list)
     #: Whether ``rows`` are Nova's, and not in our store.
     novas: bool = False
+    #: Whether an attach of Nova's failed, and may have left an export.
+    stray: bool = False
 
     @property
     def row(self) -> Row | None:
@@ -110,6 +114,8 @@ class Survey:
                 pair = self.pair(row.instance_id, row.volume_id)
                 if not pair.rows:
                     pair.rows, pair.novas = [row], True
+            for row in instance.strays:
+                self.pair(row.instance_id, row.volume_id).stray = True
 
     def _read_guests(self) -> None:
         self.domains = {d.id: d for d in self.parts.guest.domains()}
@@ -148,13 +154,16 @@ class Survey:
 
     def _completed(self, row: Row, domain: Domain | None) -> Row:
         """Nova's row, with what Nova had not saved and what it never does."""
-        mine = self._here.get(row.attachment_id or "")
+        mine = [self._here[each] for each in row.held if each in self._here]
         disks = list(domain.disks) if domain else []
-        try:
-            taken = [mine] if mine else []
-            return adoption.rebuild(self.job, row, disks, taken).row
-        except ComputeVolError:
-            return row
+        with contextlib.suppress(ComputeVolError):
+            return nova.rebuild(self.job, row, domain, disks, mine).row
+        # Nova knows protocols that we do not. The serial has to do.
+        for disk in disks:
+            if adoption.bears(disk, row.volume_id):
+                source = Source(kind=disk.kind, name=disk.source)
+                return row.but(device=Device(source))
+        return row
 
     def _read_cinder(self) -> None:
         cinder, call = self.parts.cinder, self.job.call
@@ -194,6 +203,9 @@ class Survey:
             for volume in cinder.all_volumes(call, status=status):
                 if volume.id in wanted:
                     self.volumes[volume.id] = volume
+        for each in {p.volume_id for p in self.in_scope() if p.stray}:
+            with contextlib.suppress(NotFound):
+                self.volumes[each] = cinder.volume(call, each)
 
     def _doubtful(self, pair: Pair) -> bool:
         """Whether it matters if the volume exists, or is multiattach."""
@@ -206,9 +218,10 @@ class Survey:
 
     def _read_owners(self) -> None:
         """Nova may have, on another host or on none, what looks orphaned."""
-        if nova := self.parts.nova:
-            for instance_id in {i for i, _ in self.pairs} - set(self.nova):
-                self.nova[instance_id] = nova.instance(instance_id)
+        if tables := self.parts.nova:
+            known = (instance_id for instance_id, _ in self.pairs)
+            for instance_id in {*known, *self.domains} - set(self.nova):
+                self.nova[instance_id] = tables.instance(instance_id)
 
     def in_scope(self) -> list[Pair]:
         return [

@@ -135,6 +135,18 @@ def rebuild(
     return Found(row.but(adopted=True), disk, doubtful, matched)
 
 
+def holding(row: Row, attachments: list[Attachment]) -> Row:
+    """The row with these to delete. Another host's is never its own."""
+    own = next((a.id for a in attachments if a.here is not False), None)
+    return row.but(
+        attachment_id=own,
+        surplus=tuple(each.id for each in attachments if each.id != own),
+        # A connect that failed half way shows as a bare attachment, and the
+        # old API's attachments have no details either.
+        stray=row.stray or any(a.connection is None for a in attachments),
+    )
+
+
 def _match(
     job: Job, disks: list[Disk], details: list[Connection]
 ) -> tuple[Disk | None, Connection | None]:

@@ -12,6 +12,7 @@ from computevol.model import (
     Disk,
     Domain,
     Goal,
+    NovaInstance,
     Outcome,
     Result,
     Row,
@@ -69,9 +70,15 @@ def refresh(job: Job) -> Result:
     stored = _mapping(job)
     domain = common.domain_of(job)
     instance = nova.consult(job, domain)
-    row = stored or nova.row_of(instance, job.volume_id)
+    row = nova.revisit(job, stored) if stored else _novas(job, instance)
     if row is None:
         raise common.no_mapping(job)
+    if row.goal is Goal.GONE:
+        Run(job, stored, row).go()
+        raise Conflict(
+            "Nova has replaced or dropped its mapping since the refresh "
+            f"began, so that is called off; run audit {job.instance_id}"
+        )
     if row.goal is Goal.RESERVED:
         note = "the host is not connected; it gets new details when it is"
         return results.result(job, Outcome.ALREADY_DONE, row, message=note)
@@ -82,6 +89,8 @@ def refresh(job: Job) -> Result:
         home = row.home
         job.patiently(lambda: job.parts.cinder.check(job.call, home))
         volume = adoption.volume_of(job)
+        if volume.encrypted:  # nor without the key
+            job.patiently(lambda: _fetch_key(job))
         if stored is None:
             row = _from_nova(job, row, volume, domain)
         clean = row.state is State.RELEASING
@@ -95,6 +104,19 @@ def refresh(job: Job) -> Result:
     return results.conclude(run, row.goal, results.OTHER)
 
 
+def _fetch_key(job: Job) -> None:
+    encryption = job.parts.cinder.encryption(job.call, job.volume_id)
+    job.parts.keys.passphrase(job.call, encryption)
+
+
+def _novas(job: Job, instance: NovaInstance | None) -> Row | None:
+    row = nova.row_of(instance, job.volume_id)
+    owed = (each.volume_id for each in common.instance_rows(job))
+    if row and job.volume_id in owed:
+        raise Conflict("its detach is not finished; run recover")
+    return row
+
+
 def _from_nova(
     job: Job, row: Row, volume: Volume, domain: Domain | None
 ) -> Row:
@@ -102,14 +124,12 @@ def _from_nova(
         each
         for each in adoption.listing(job, row.but(home=volume.home))
         if each.instance_id == row.instance_id
-        and (each.id == row.attachment_id or each.here)
+        and (each.id in row.held or each.here is not False)
     ]
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    held = [each.id for each in mine]
-    return adoption.rebuild(job, row, disks, mine).row.but(
-        uuid=rows.new_row(job.parts, row.instance_id, row.volume_id).uuid,
-        attachment_id=next(iter(held), None),
-        surplus=tuple(held[1:]),
+    row = nova.rebuild(job, row, domain, disks, mine).row
+    return adoption.holding(row, mine).but(
+        uuid=rows.new_row(job.parts, row.instance_id, row.volume_id).uuid
     )
 
 
@@ -131,6 +151,8 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
         row = _replacement(job, old, everywhere).but(
             migration=old_id if complete_migration else None
         )
+        if complete_migration:
+            _refuse_other_attachments(job, old)
         run = common.record(Run(job, None, row))
     elif new is old or old_id in (new.replaces, new.former_id):
         run = Run(job, new, new)
@@ -187,6 +209,16 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
         read_only=old.read_only,
         delete_on_termination=old.delete_on_termination,
     )
+
+
+def _refuse_other_attachments(job: Job, old: Row) -> None:
+    """Cinder ends a migration by dropping them, and leaves their exports."""
+    for other in adoption.listing(job, old):
+        if other.id not in old.held:
+            raise Conflict(
+                f"volume {old.volume_id} has another attachment, {other.id}, "
+                "which the migration would cut off; detach that first"
+            )
 
 
 def _check_pair(

@@ -58,6 +58,8 @@ def refuse_mid_swap(job: Job, rows: list[Row], *, either: bool = True) -> None:
 
 def record(run: Run) -> Run:
     """Make the intent durable, before its first effect."""
+    if run.stored is None:
+        nova.check_writable(run.job, run.row)
     try:
         run.write()
     except Unanswered as error:
@@ -106,7 +108,8 @@ def pay_debts(job: Job, *also: str) -> list[Row]:
             row
             for row in rows
             if row.host == parts.host_name
-            and (row.is_debt or (row is mine and row.goal is Goal.GONE))
+            and row.goal is Goal.GONE
+            and (row.is_debt or row.fenced or row is mine)
         ]
         if not owed:
             return rows

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 
 from computevol import ownership, results
-from computevol.exceptions import Conflict, Unavailable
+from computevol.exceptions import Conflict, Stale, Unavailable
 from computevol.intents import common, fencing, leftovers, nova
 from computevol.job import Job
 from computevol.model import (
@@ -51,7 +51,9 @@ def detach(
         if not (forget and row.is_debt):
             check_credentials(job, row.home)
         runs.append(_lower(job, row, Goal.GONE, fenced))
-    if not any(attachment_id in (None, *row.held) for row in meant):
+    known = any(attachment_id in (None, *row.held) for row in meant)
+    # Nova may have attached it anew, beside an earlier request of ours.
+    if not known or (attachment_id is None and _left_in_nova(job, runs)):
         if not any(run.stored for run in runs):
             check_credentials(job, None)
             found = leftovers.claim(job, siblings, attachment_id, fenced)
@@ -66,6 +68,10 @@ def detach(
     return results.conclude(run, Goal.GONE, results.DETACH)
 
 
+def _left_in_nova(job: Job, runs: list[Run]) -> bool:
+    return not any(r.stored or r.problem for r in runs) and nova.still_has(job)
+
+
 def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
     if row.replaces or row.migration:
         job.unlock()
@@ -74,6 +80,8 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
             raise Unavailable("the swap ended meanwhile; run this again")
         row = reopened.stored
     seen = Observation()
+    if row.nova and row.boot_index == 0 and row.goal is not Goal.GONE:
+        raise leftovers.root_disk(novas=True)
     if row.state not in (State.RESERVED, State.RELEASING):
         domain = common.domain_of(job)
         if not row.adopted:
@@ -102,7 +110,8 @@ def _forget(run: Run) -> Result:
     if run.seen.failed and "HOST" in run.seen.failed.name:
         return results.conclude(run, Goal.GONE, results.DETACH)
     if row.nova and run.parts.nova:
-        run.parts.nova.remove(row)
+        with contextlib.suppress(Stale):  # then it is a newer attachment's
+            run.parts.nova.remove(row)
     run.remove()
     left = ", ".join(row.held) or "none known"
     return results.result(

@@ -10,7 +10,13 @@ from computevol.model import Asked, Attachment, Domain, Goal, Row, State
 from computevol.runner import Run
 
 
-def root_disk() -> Conflict:
+def root_disk(*, novas: bool = False) -> Conflict:
+    if novas:
+        return Conflict(
+            "this is the instance's root disk, without which Nova cannot "
+            "start it; stop the guest and run volume-refresh, or delete the "
+            "instance through Nova"
+        )
     return Conflict(
         "this is the instance's root disk; remove the domain first, and then "
         "run instance-teardown"
@@ -27,14 +33,18 @@ def claim(
             raise adoption.not_a_volume(job, row.volume_id)
     domain = common.domain_of(job)
     blank = rows.new_row(parts, job.instance_id, job.volume_id)
-    row = nova.row_of(nova.consult(job, domain), job.volume_id) or blank
+    instance = nova.consult(job, domain)
+    row = nova.leftover(instance, job.volume_id) or blank
     row = row.but(uuid=blank.uuid, host=blank.host, force=job.force)
     job.share(job.volume_id, None)
     listed: tuple[Attachment, ...] | None = None
     trouble = None
     try:
-        row = rows.with_volume(parts, row, adoption.volume_of(job))
+        volume = adoption.volume_of(job)
+        row = rows.with_volume(parts, row, volume)
         listed = adoption.listing(job, row)
+        if not listed and nova.half_way(job, row, volume):
+            row = row.but(force=True)
     except (NotFound, Unavailable) as error:
         trouble = error
     everywhere = parts.store.rows(volume_id=job.volume_id)
@@ -54,15 +64,16 @@ def claim(
             return _stray(job, blank.but(home=row.home), free, named)
 
     take = [a for a in free if a.connected and (a.here or a.id in row.held)]
-    if domain or named:
+    if domain or named or row.nova:
         take += [a for a in free if a.connected and a.here is None]
     take = list({each.id: each for each in take}.values())
     disks = adoption.unclaimed(job, domain, siblings)
     readable = not isinstance(trouble, Unavailable)
-    found = adoption.rebuild(job, row, disks, take if readable else None)
+    found = nova.rebuild(job, row, domain, disks, take if readable else None)
     row = found.row
-    if row.boot_index == 0 and (found.disk or row.nova):
-        raise root_disk()
+    novas = instance is not None and not instance.deleted
+    if row.boot_index == 0 and (found.disk or novas):
+        raise root_disk(novas=novas)
     here = bool(take or found.disk or row.nova or row.connection)
     away = _away(job, free, take, everywhere, fenced)
     if away and (not here or (named and named not in [a.id for a in take])):
@@ -74,20 +85,15 @@ def claim(
         take += _bare(
             job, free, domain, sure=bool(named or fenced or row.nova)
         )
-    held = [each.id for each in take]
     if trouble and (found.disk or row.nova):
         # Cinder's part is found out when it is due.
-        held, row = list(row.held), row.but(asked=Asked.ANY)
-    row = row.but(
-        attachment_id=next(iter(held), None),
-        surplus=tuple(held[1:]),
-        # A connect that failed half way shows as a bare attachment.
-        stray=row.stray or any(not each.connected for each in take),
-    )
+        row = row.but(asked=Asked.ANY, attachment_id=None, surplus=row.held)
+    else:
+        row = adoption.holding(row, take)
     if fenced and not trouble:
         theirs = fencing.take_over(job, row, fenced)
         row = row.but(surplus=(*row.surplus, *theirs))
-    if found.doubtful and not row.held:
+    if found.doubtful and not (row.held and readable):
         raise Conflict(
             f"the guest's disk {found.doubtful.target} bears this volume's "
             f"serial, but its source {found.doubtful.source} cannot be tied "

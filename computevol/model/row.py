@@ -172,3 +172,5 @@ class NovaInstance:
     busy: str | None = None
     #: One for each volume, however many rows Nova has for it.
     rows: tuple[Row, ...] = ()
+    #: Debts: exports to its host that Nova's failed attaches may have left.
+    strays: tuple[Row, ...] = ()

@@ -50,13 +50,10 @@ def hand_back(run: Run) -> None:
             "Nova's record of this volume is still to be updated; run this "
             "again with [nova] database_connection set"
         )
-    if run.row.goal is Goal.GONE:
-        nova.remove(run.row)
-    else:
-        try:
-            nova.save(run.row)
-        except Stale as error:
-            run.problem = Conflict(str(error))
+    try:
+        (nova.remove if run.row.goal is Goal.GONE else nova.save)(run.row)
+    except Stale as error:
+        run.problem = Conflict(str(error))
     run.remove()
 
 

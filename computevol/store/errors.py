@@ -133,14 +133,20 @@ def classify(error: Exception) -> Trouble:
     return found or Trouble.LOST
 
 
-def explain(
-    trouble: Trouble, error: Exception, url: sa.URL
-) -> ComputeVolError:
+def reason(error: Exception, url: sa.URL) -> str:
+    """The database's own words, with no secret."""
     cause = getattr(error, "orig", None) or error
     # Only the first line: PostgreSQL goes on to quote the row.
     why = str(cause.args[-1] if cause.args else cause).partition("\n")[0]
     for password in filter(None, (url.password, url.query.get("password"))):
         why = why.replace(str(password), "***")
+    return why
+
+
+def explain(
+    trouble: Trouble, error: Exception, url: sa.URL
+) -> ComputeVolError:
+    why = reason(error, url)
     kind, text = trouble.value
     error_class: type[ComputeVolError] = kind
     return error_class(

@@ -63,6 +63,8 @@ class Run:
         self.ended = False
         #: Whether this run may have changed the store.
         self.recorded = False
+        # A write may have landed, so ``stored`` may not be what is stored.
+        self._in_doubt = False
         self._failures: collections.Counter[Step] = collections.Counter()
 
     def go(self) -> Run:
@@ -142,7 +144,8 @@ class Run:
 
     def write(self, *others: Row) -> None:
         """Make the row durable, after ``others`` and in one transaction."""
-        if self.job.dry_run or (self.row == self.stored and not others):
+        unchanged = self.row == self.stored and not self._in_doubt
+        if self.job.dry_run or (unchanged and not others):
             return
         store = self.parts.store
         if self.stored is None or self.stored.state is not self.row.state:
@@ -153,17 +156,20 @@ class Run:
             else:
                 self.row = store.save(*others, self.row)[-1]
         except Unanswered:
-            self.recorded = True
+            self.recorded = self._in_doubt = True
             raise
         except Stale:
             self._catch_up()
             raise
-        self.stored, self.recorded = self.row, True
+        self.stored, self.recorded, self._in_doubt = self.row, True, False
 
     def remove(self) -> None:
         if self.stored is not None:
             try:
                 self.parts.store.remove(self.stored)
+            except Unanswered:
+                self.recorded = self._in_doubt = True
+                raise
             except Stale:
                 self._catch_up()
                 raise

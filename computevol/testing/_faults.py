@@ -71,6 +71,8 @@ class Request:
     #: Such as ``cinder.delete``.
     name: str
     changes: bool
+    #: It is landing after its caller has given up.
+    late: bool = False
 
 
 @dataclasses.dataclass
@@ -153,7 +155,8 @@ class Gate:
     def _land_later(
         self, request: Request, trouble: Trouble, do: Callable[[], object]
     ) -> None:
-        self._clock.later(trouble.delay, lambda: self._land(request, do))
+        late = dataclasses.replace(request, late=True)
+        self._clock.later(trouble.delay, lambda: self._land(late, do))
 
     def through_driver(
         self, work: Callable[[], object], record: Callable[[], T]

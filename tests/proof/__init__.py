@@ -1,0 +1,1 @@
+"""The fault sweep and the simulation, and the checks that they share."""

@@ -1,0 +1,179 @@
+"""The simulated cloud, and how each call of a manager fares in it."""
+
+import collections
+import contextlib
+import dataclasses
+import random
+
+import greenlet
+
+from computevol import NotFound
+from computevol.testing import FakeCloud, Fault
+from computevol.testing._array import PROTOCOLS
+from computevol.testing._faults import Trouble
+from tests.proof import injection
+from tests.proof.rules import Rules, Violation
+from tests.proof.scheduler import Scheduler
+
+SETTLE_TIME = 10.0
+_MOST_CALLS = 20_000
+
+
+@dataclasses.dataclass(eq=False)
+class Instance:
+    """What an agent knows of one."""
+
+    id: str
+    host: str
+    #: None while it is shelved.
+    guest: object
+    #: How many of the agent's tasks are at work on it; -1 if one has it alone.
+    users: int = 0
+    #: Its host has rebooted, and no reconnect has succeeded since.
+    cold: bool = False
+
+
+@dataclasses.dataclass
+class Operation:
+    """One call of a manager."""
+
+    dice: random.Random
+    #: The chance that each external call fails; 1 for an outage of Cinder.
+    risk: float
+    boots: int
+    memory: injection.Memory
+    log: list
+    calls: int = 0
+
+
+class World:
+    def __init__(self, seed):
+        self.dice = dice = random.Random(seed)
+        random.seed(seed)  # the jitter of the retries
+        self.clock = Scheduler()
+        self.shared_store = dice.random() < 0.5
+        self.cloud = cloud = FakeCloud(
+            shared_store=self.shared_store,
+            settle_time=SETTLE_TIME,
+            clock=self.clock,
+        )
+        self.cinder, self.rules = cloud.cinder, Rules(cloud)
+        self.hosts = ["a", "b", "c"][: dice.choice((2, 2, 3))]
+        self.managers = {host: cloud.manager(host) for host in self.hosts}
+        self.boots = collections.Counter()
+        self.down = set()
+        # Few protocols in one world, so that volumes meet on a backend.
+        self.protocols = dice.sample(PROTOCOLS, dice.choice((1, 2, 3)))
+        self.cinder.default_protocol = self.protocols[0]
+        self.volumes = [self.new_volume(dice) for _ in range(5)]
+        self.instances = []
+        for host in ("a", "a", dice.choice(self.hosts)):
+            guest = cloud.boot_guest(host=host)
+            self.instances.append(Instance(guest.id, host, guest))
+        self.counts = collections.Counter()
+        self.log = []
+        self._running = {}
+        cloud._gate.choose = self._choose
+        cloud._gate.changed = self.rules.check
+
+    def new_volume(self, dice):
+        volume = self.cloud.create_volume(
+            dice.choice(self.protocols),
+            multiattach=dice.random() < 0.3,
+            encrypted=dice.random() < 0.2,
+        )
+        self.rules.precious.add(volume)
+        return volume
+
+    def volume(self, number, dice):
+        """One of the pool. A deleted one is replaced, sooner or later."""
+        number %= len(self.volumes)
+        if self.cinder.status(self.volumes[number]) == "deleted":
+            if dice.random() < 0.7:
+                self.volumes[number] = self.new_volume(dice)
+        return self.volumes[number]
+
+    def rows(self, host, instance):
+        store = self.cloud.host(host)._store
+        return store.rows(host=host, instance_id=instance.id)
+
+    def reboot(self, host):
+        """Its processes die at their next call."""
+        self.boots[host] += 1
+        self.cloud.host(host).reboot()
+        for instance in self.instances:
+            instance.cold |= instance.host == host
+
+    def call(self, dice, risk, host, verb, *args, **options):
+        """Returns the outcome in a word, and the details."""
+        options.setdefault("timeout", dice.choice((0, 2, 2, 5, 15)))
+        log = []
+        self.log.append(
+            (self.clock.monotonic(), host, verb, args, options, log)
+        )
+        operation = self._running[greenlet.getcurrent()] = Operation(
+            dice, risk, self.boots[host], injection.Memory(), log
+        )
+        method = getattr(self.managers[host], verb)
+        word, details = injection.outcome(lambda: method(*args, **options))
+        del self._running[greenlet.getcurrent()]
+        log.append((self.clock.monotonic(), word, details))
+        self.counts["operations"] += 1
+        self.counts[f"{verb} {word}"] += 1
+        for _, lost in operation.memory.lost():
+            self.counts["timeouts that a fault erased"] += 1
+            self.excuse(*lost)
+        return word, details
+
+    def call_off(self, volume_id):
+        """Cinder gives up a migration that no agent has taken on."""
+        new = self.cinder._volume(volume_id).migrating_to
+        hosts = self.cloud._hosts.values()
+        if not any(host._store.rows(volume_id=new) for host in hosts):
+            with contextlib.suppress(NotFound):
+                self.cinder._finish_migration(volume_id, new, True)
+
+    def excuse(self, *ids):
+        """Stop judging what happens to these volumes, or attachments'."""
+        cinder = self.cinder
+        for each in ids:
+            if isinstance(each, str):
+                if attachment := cinder._attachments.get(each):
+                    each = attachment.volume_id
+                if volume := cinder._volumes.get(each):
+                    self.rules.excused.add(volume.storage)
+                    self.rules.precious.discard(each)
+
+    def _choose(self, request, args):
+        operation = self._running.get(greenlet.getcurrent())
+        if operation is None:
+            return None
+        operation.calls += 1
+        if operation.calls > _MOST_CALLS:
+            raise Violation("an operation does not come to an end")
+        roll = operation.dice.random()
+        self.clock.pause(0.3 * roll**12 + 0.001)
+        trouble = None
+        if operation.boots != self.boots[request.host]:
+            trouble = Trouble(Fault.CRASH)
+        elif operation.risk:
+            trouble = self._trouble(operation, request)
+        if request.changes or trouble:
+            operation.memory.saw(request, args, trouble)
+            operation.log.append((self.clock._now, request.name, trouble))
+            self.counts["faults"] += trouble is not None
+        return trouble
+
+    def _trouble(self, operation, request):
+        dice = operation.dice
+        if operation.risk == 1:
+            cinder = request.name.startswith("cinder.")
+            return Trouble(Fault.ERROR, patience=1) if cinder else None
+        weight = 0.3
+        if request.changes:
+            weight = 3 if request.name.startswith("cinder.") else 1
+        if dice.random() >= operation.risk * weight:
+            return None
+        trouble = dice.choice(injection.troubles(request, SETTLE_TIME))
+        delay = SETTLE_TIME * 0.95 * dice.random() ** 3
+        return dataclasses.replace(trouble, delay=delay)

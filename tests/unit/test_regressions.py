@@ -1,0 +1,101 @@
+"""What the fault sweep and the simulation have found, one story each."""
+
+import pytest
+
+from computevol import Conflict, Pending
+
+
+@pytest.fixture
+def cloud(fake_cloud):
+    return fake_cloud
+
+
+@pytest.fixture
+def manager(fake_manager):
+    return fake_manager
+
+
+@pytest.fixture
+def guest(fake_guest):
+    return fake_guest
+
+
+@pytest.fixture
+def volume(fake_volume):
+    return fake_volume
+
+
+@pytest.fixture
+def attached(manager, guest, volume):
+    """The mapping of the volume, which the guest has."""
+    return manager.attach(guest.id, volume).mapping
+
+
+def test_a_swap_that_has_pivoted_is_never_reported_as_failed(
+    cloud, guest, volume, attached
+):
+    new = cloud.create_volume()
+
+    def on_event(event):
+        if event.step == "settle":
+            cloud.fail("store.rows")
+
+    with pytest.raises(Pending):
+        cloud.manager(on_event=on_event).swap(guest.id, volume, new)
+
+    assert guest.disks() == {"vdb": new}
+
+
+def test_a_repeat_that_cannot_start_is_pending_like_the_first(
+    cloud, manager, guest, volume
+):
+    cloud.fail("cinder.complete")
+    with pytest.raises(Pending):
+        manager.attach(guest.id, volume)
+
+    with cloud.cinder.outage(), pytest.raises(Pending):
+        manager.attach(guest.id, volume)
+
+
+def test_the_spent_id_of_a_migration_has_no_claim_on_the_device(
+    cloud, manager, guest, volume, attached
+):
+    spent = cloud.cinder.start_migration(volume)
+    manager.swap(guest.id, volume, spent, complete_migration=True)
+
+    assert manager.detach(guest.id, spent).outcome == "already-detached"
+    assert guest.disks() == {"vdb": volume}
+
+
+def test_a_migration_does_not_strand_the_export_of_another_host(
+    cloud, manager, guest, volume, attached
+):
+    cloud.manager("other").connect(guest.id, volume, moving_from=attached)
+    new = cloud.cinder.start_migration(volume)
+
+    with pytest.raises(Conflict, match="another attachment"):
+        manager.swap(guest.id, volume, new, complete_migration=True)
+
+
+def test_a_host_that_was_fenced_cleans_up_before_it_reuses_the_volume(
+    cloud, manager, guest, volume, attached
+):
+    cloud.host().reboot()
+    other = cloud.manager("other")
+    other.connect(guest.id, volume, fenced=manager.host)
+    other.detach(guest.id, volume)
+
+    manager.attach(cloud.boot_guest().id, volume)
+
+    assert not guest.has_disk(volume)
+    assert manager.recover() == []
+
+
+def test_nothing_more_is_sent_for_a_row_whose_removal_was_in_doubt(
+    cloud, manager, guest, volume
+):
+    cloud.cinder.reset_status(volume, "attaching")
+    cloud.fail("store.remove", "error-after")
+
+    assert manager.detach(guest.id, volume, force=True).outcome == "detached"
+    assert cloud.calls.count("cinder.force_detach") == 1

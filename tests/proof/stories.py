@@ -331,7 +331,7 @@ def migration_finish(s):
 
 
 def _lose_host(s):
-    """Returns the command that evacuates, and the one for the host's return."""
+    """Returns the commands that evacuate, and that clean up afterwards."""
     options = _arrive(s, fenced=A)
     s.rules.fenced.add((A, s.instance))
     s.cloud.host(A).reboot()

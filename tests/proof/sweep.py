@@ -117,9 +117,10 @@ class Trial:
             self._settle()
         story.afterwards()
         done = story.done() if callable(story.done) else story.done
+        promised = first != "failed" and (first != "crashed" or self.intended)
         if sequel == "opposite":
             ends = [(story.undone, story.undone_holds)]
-        elif sequel == "same" or first in ("done", "pending") or (first == "crashed" and self.intended):
+        elif sequel == "same" or promised:
             ends = [(done, story.holds)]
         else:
             ends = [(each, story.undone_holds) for each in story.failed]

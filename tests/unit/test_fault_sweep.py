@@ -1,4 +1,4 @@
-"""Fail each external call of each operation, in each way, and then a second."""
+"""Fail each external call of each operation, in each way, and then another."""
 
 import os
 

@@ -99,7 +99,7 @@ class Disks:
             prefix = f"nvme-{wwid.partition('.')[0]}."
         else:
             prefix = "wwn-" if wwid.startswith("naa.") else "scsi-"
-        patience = 10 if self._system.exists("/run/udev/control") else 0
+        patience = 30 if self._system.exists("/run/udev/control") else 0
         deadline = time.monotonic() + patience
         while not (links := self.links(prefix, [disk])):
             if time.monotonic() >= deadline:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from computevol.exceptions import Unavailable
 from computevol.host.block import Block, Found, Record, volume_named
 from computevol.host.driver import Details
 from computevol.model import Device, Link
+
+#: Seconds for multipathd to build a map, after os-brick's own ten.
+_MAP_WAIT = 30
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -92,6 +96,17 @@ class SCSI(Block):
             self.brick.require("multipath", "multipathd")
         self._drop_stale(data)
         return super().connect(data)
+
+    def device(self, data: Details, path: str) -> Device:
+        # On a busy host os-brick stops waiting for the map, and returns one
+        # path. The guest would then lose its disk with that path.
+        deadline = time.monotonic() + (_MAP_WAIT if self.multipath else 0)
+        while time.monotonic() < deadline:
+            found = self.find(data, {})
+            if found.maps or len(found.disks) < 2:
+                break
+            time.sleep(0.2)
+        return super().device(data, path)
 
     def ours(self, data: Details, record: Record) -> list[Address]:
         """The volume's addresses, less those that another one now has."""

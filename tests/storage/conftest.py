@@ -33,3 +33,9 @@ def host(make_host):
 @pytest.fixture
 def multipath_host(make_host):
     return make_host(volume_use_multipath=True)
+
+
+def pytest_exception_interact(node, report):
+    """The run is long, so a failure is shown as it happens."""
+    terminal = node.config.pluginmanager.get_plugin("terminalreporter")
+    terminal.write_line("\n" + report.longreprtext)

@@ -197,11 +197,13 @@ def _on_host(job: Job, row: Row, disk: Disk | None) -> Connection | None:
     """Details made up from the host's own device, when Cinder has none."""
     host = job.parts.host
     live = disk is not None and host.resolve(disk.source)
-    # After a migration, a volume's storage is named after another id.
+    # Only a disk gives a share in a device that another row accounts for,
+    # and none if it is another volume's: a migration keeps the old name.
     anothers = {
         other.link.target
         for other in job.parts.store.rows(host=row.host)
-        if other.link and other.holds_host and other.volume_id != row.volume_id
+        if other.link and other.holds_host
+        if disk is None or other.volume_id != row.volume_id
     }
     for connection, found in host.inventory():
         if host.describe(connection).target in anothers:

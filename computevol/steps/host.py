@@ -47,17 +47,22 @@ def connect(run: Run) -> None:
 
 def disconnect(run: Run) -> None:
     row, parts = run.row, run.parts
-    if row.secret or (row.connection and row.connection.encrypted):
+    keyed = row.secret or (row.connection and row.connection.encrypted)
+    if keyed:
         others = ownership.neighbours(parts, row)
         if not any(other.holds_host for other in others):
             parts.guest.remove_secret(row.volume_id)
-    if not (row.connection and row.link and row.link.shared):
-        return
     with run.job.connection(row):
-        found = ownership.footprint(parts.host, row)
-        run.left_connected = ownership.connection_is_shared(parts, row, found)
-        if not run.left_connected:
-            parts.host.disconnect(row.connection, row.device, force=row.force)
+        if row.connection and row.link and row.link.shared:
+            found = ownership.footprint(parts.host, row)
+            shared = ownership.connection_is_shared(parts, row, found)
+            run.left_connected = shared
+            if not shared:
+                parts.host.disconnect(
+                    row.connection, row.device, force=row.force
+                )
+        elif not keyed:
+            return
         # Under the lock, so that two sharers cannot leave it to each other.
         run.row = row.but(state=State.RELEASING, secret=None)
         run.write()

@@ -45,6 +45,12 @@ class Kernel:
             return None
         return self.array.named(self.name, source)
 
+    def stands_for(self, source: str) -> Storage | None:
+        """What a source is a name of, whether or not it can be reached."""
+        if device := self.devices.get(source):
+            return device.storage
+        return self.array.storage.get(source.rpartition("volume-")[2])
+
     def reboot(self) -> None:
         self.devices.clear()
         self.mounted = False

@@ -31,7 +31,7 @@ class Hypervisor:
         guest = self.guests.setdefault(id, FakeGuest(self, id, name))
         guest.persistent = True
         guest._saved = [
-            Drive(disk, self.kernel.reaches(disk.source)) for disk in disks
+            Drive(disk, self.kernel.stands_for(disk.source)) for disk in disks
         ]
         return guest
 
@@ -76,7 +76,7 @@ class Hypervisor:
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         guest, disk = self._persistent(instance_id), _disk(spec)
         _refuse_duplicate(guest._saved, disk)
-        guest._saved.append(Drive(disk, self.kernel.reaches(disk.source)))
+        guest._saved.append(Drive(disk, self.kernel.stands_for(disk.source)))
 
     def undefine(self, instance_id: str, disk: Disk) -> None:
         guest = self._persistent(instance_id)

@@ -65,7 +65,10 @@ class World:
         # Few protocols in one world, so that volumes meet on a backend.
         self.protocols = dice.sample(PROTOCOLS, dice.choice((1, 2, 3)))
         self.cinder.default_protocol = self.protocols[0]
-        self.volumes = [self.new_volume(dice) for _ in range(5)]
+        self._sharing = dice.choice((0.1, 0.3, 0.9))
+        self._overloaded = dice.random() < 0.3
+        pool = range(dice.choice((2, 3, 5)))
+        self.volumes = [self.new_volume(dice) for _ in pool]
         self.instances = []
         for host in ("a", "a", dice.choice(self.hosts)):
             guest = cloud.boot_guest(host=host)
@@ -79,7 +82,7 @@ class World:
     def new_volume(self, dice):
         volume = self.cloud.create_volume(
             dice.choice(self.protocols),
-            multiattach=dice.random() < 0.3,
+            multiattach=dice.random() < self._sharing,
             encrypted=dice.random() < 0.2,
         )
         self.rules.precious.add(volume)
@@ -169,11 +172,13 @@ class World:
         if operation.risk == 1:
             cinder = request.name.startswith("cinder.")
             return Trouble(Fault.ERROR, patience=1) if cinder else None
-        weight = 0.3
-        if request.changes:
-            weight = 3 if request.name.startswith("cinder.") else 1
+        weight = 1 if request.changes else 0.3
+        to_cinder = request.changes and request.name.startswith("cinder.")
+        weight *= 3 if to_cinder else 1
         if dice.random() >= operation.risk * weight:
             return None
         trouble = dice.choice(injection.troubles(request, SETTLE_TIME))
+        if to_cinder and self._overloaded:
+            trouble = Trouble(dice.choice(injection.TIMEOUTS), patience=3)
         delay = SETTLE_TIME * 0.95 * dice.random() ** 3
         return dataclasses.replace(trouble, delay=delay)

@@ -3,6 +3,8 @@
 import pytest
 
 from computevol import Conflict, Pending
+from computevol.testing import Fault
+from computevol.testing._faults import Rule, Trouble
 
 
 @pytest.fixture
@@ -99,3 +101,30 @@ def test_nothing_more_is_sent_for_a_row_whose_removal_was_in_doubt(
 
     assert manager.detach(guest.id, volume, force=True).outcome == "detached"
     assert cloud.calls.count("cinder.force_detach") == 1
+
+
+def test_a_detach_from_the_wrong_guest_has_no_claim_on_the_device(
+    cloud, manager, volume, attached
+):
+    result = manager.detach(cloud.boot_guest().id, volume)
+
+    assert result.outcome == "already-detached"
+
+
+def test_two_sharers_do_not_leave_the_secret_to_each_other(
+    cloud, manager, guest
+):
+    volume = cloud.create_volume("rbd", multiattach=True, encrypted=True)
+    other = cloud.boot_guest()
+    manager.attach(guest.id, volume)
+    manager.attach(other.id, volume)
+    guest.stop()
+    # The second detach runs while the first waits to try Cinder again.
+    blip = Trouble(Fault.ERROR, patience=1)
+    cloud._gate.rules.append(Rule("cinder.attachments", blip, 1))
+    cloud.clock.later(0.01, lambda: manager.detach(other.id, volume))
+
+    manager.detach(guest.id, volume, force=True)
+
+    assert cloud.cinder.status(volume) == "available"
+    assert cloud.host().secrets() == []

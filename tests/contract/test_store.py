@@ -21,7 +21,6 @@ from computevol.model import (
 )
 from computevol.store import SqlStore
 from computevol.testing._store import MemoryStore
-from computevol.testing._store import MemoryStore
 from tests.contract.stores import DATABASES, new_row, new_url
 
 DEBT = {"goal": Goal.GONE, "state": State.RELEASING}

@@ -87,12 +87,16 @@ def guests_using(parts: Parts, row: Row, found: Footprint) -> list[Domain]:
         domain
         for domain in parts.guest.domains()
         if any(
-            served(disk.source) or served(disk.mirror)
-            for disk in domain.live + domain.image
+            served(disk.source) or served(disk.mirror) for disk in domain.live
         )
         or any(
             served(disk.source) and (found.mount or disk.serial == row.serial)
             for disk in domain.saved
+        )
+        or any(
+            served(disk.source)
+            and (found.mount or disk.serial in (None, row.serial))
+            for disk in domain.image
         )
     ]
 

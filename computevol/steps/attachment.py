@@ -286,14 +286,30 @@ def _spare_other_guests(run: Run) -> None:
         )
 
 
+def _last_beside_a_user(run: Run, attachment_id: str) -> bool:
+    """Whether the device stays for a guest that has no attachment here."""
+    row, parts = run.row, run.parts
+    if not run.left_connected or (row.link and row.link.source):
+        return False
+    if any(other.held for other in ownership.neighbours(parts, row)):
+        return False
+    return not any(
+        each.id != attachment_id and each.connected and each.here is not False
+        for each in parts.cinder.attachments(
+            run.job.call, row.volume_id, row.home
+        )
+    )
+
+
 def delete(run: Run) -> None:
     row = run.row
     attachment_id = planner.to_delete(row, run.seen)
     assert attachment_id is not None
     was = run.seen.find(attachment_id)
     exported_here = was is None or (was.connected and was.here is not False)
-    if exported_here and not row.multiattach and row.state is State.RELEASING:
-        _spare_other_guests(run)
+    if exported_here and row.state is State.RELEASING:
+        if not row.multiattach or _last_beside_a_user(run, attachment_id):
+            _spare_other_guests(run)
     with (
         contextlib.suppress(VolumeAttachmentNotFound),
         may_land(run, Late.DELETE if exported_here else None),

@@ -73,8 +73,8 @@ class Agent:
             self.call("reserve", volume)
             return
         key = self.allow(volume)
-        fresh = all(row.volume_id != volume for row in self.rows())
-        fresh = fresh and not guest.has_disk(volume)
+        rows = self.world.rows(self.instance.host, self.instance)
+        fresh = all(row.volume_id != volume for row in rows)
         options = {"bus": "scsi"} if self.chance(0.1) else {}
         if self.chance(0.05):
             options["delete_on_termination"] = True

@@ -52,9 +52,8 @@ def _make_way(world, call):
 
 def _harmed(world, volume_id):
     volume = world.cinder._volumes.get(volume_id)
-    array = world.cinder._array
-    storage = volume.storage if volume else array.storage.get(volume_id)
-    return storage in world.rules.excused
+    excused = volume and volume.storage in world.rules.excused
+    return excused or volume_id in world.harmed
 
 
 def _give_up_the_harmed(world, call):

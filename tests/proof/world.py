@@ -62,6 +62,8 @@ class World:
         self.managers = {host: cloud.manager(host) for host in self.hosts}
         self.boots = collections.Counter()
         self.down = set()
+        #: The ids that the excused volumes had then.
+        self.harmed = set()
         # Few protocols in one world, so that volumes meet on a backend.
         self.protocols = dice.sample(PROTOCOLS, dice.choice((1, 2, 3)))
         self.cinder.default_protocol = self.protocols[0]
@@ -146,6 +148,7 @@ class World:
                 if volume := cinder._volumes.get(each):
                     self.rules.excused.add(volume.storage)
                     self.rules.precious.discard(each)
+                    self.harmed.add(each)
 
     def _choose(self, request, args):
         operation = self._running.get(greenlet.getcurrent())

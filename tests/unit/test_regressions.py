@@ -128,3 +128,26 @@ def test_two_sharers_do_not_leave_the_secret_to_each_other(
 
     assert cloud.cinder.status(volume) == "available"
     assert cloud.host().secrets() == []
+
+
+def test_a_stale_path_in_a_save_image_keeps_no_device(
+    cloud, manager, guest, attached
+):
+    guest.save()
+    cloud.host().reboot()
+    other, shared = cloud.boot_guest(), cloud.create_volume(multiattach=True)
+    manager.attach(other.id, shared)
+
+    assert manager.detach(other.id, shared).outcome == "detached"
+    assert cloud.host().devices() == {}
+
+
+def test_a_shared_export_stays_for_a_guest_that_cinder_does_not_know(
+    cloud, manager, guest
+):
+    shared = cloud.create_volume(multiattach=True)
+    xml = manager.attach(guest.id, shared).disk_xml
+    stranger = cloud.boot_guest(disks=[xml])
+
+    assert manager.detach(guest.id, shared).outcome == "release-pending"
+    assert stranger.disks() == {"vdb": shared}

@@ -16,7 +16,9 @@ def troubles(request, settle_time):
         ways.append(Fault.ERROR_AFTER)
     if place == "cinder" and method in _THROUGH_DRIVER:
         ways.append(Fault.DRIVER_ERROR)
-    found = [Trouble(how, patience=n) for how in ways for n in (0, 3)]
+    # Only these two adapters raise errors that are worth a retry.
+    retries = (0, 3) if place in ("cinder", "guest") else (0,)
+    found = [Trouble(how, patience=n) for how in ways for n in retries]
     if place == "cinder" and request.changes:
         found += [
             Trouble(how, delay, patience)

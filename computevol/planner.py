@@ -45,7 +45,7 @@ def next_step(row: Row, seen: Observation) -> Step:
     if row.state is not State.ATTACHING:
         return _at_rest(row, seen)
     if row.goal is Goal.RESERVED:
-        return _keep_reserved(row, seen)
+        return Step.START_OVER if row.link else _keep_reserved(row, seen)
     return _take(row, seen)
 
 

@@ -1,0 +1,133 @@
+"""Ways to break each safety rule, and the tests that must notice."""
+
+from typing import NamedTuple
+
+
+class Mutant(NamedTuple):
+    rule: int
+    what: str
+    file: str
+    old: str
+    new: str
+    tests: str
+
+    def applied_to(self, source):
+        assert source.count(self.old) == 1, f"{self.file}: {self.old}"
+        return source.replace(self.old, self.new)
+
+
+def sweep(case):
+    name = "test_every_fault_and_some_pairs"
+    return f"tests/unit/test_fault_sweep.py::{name}[{case}]"
+
+
+RULES = "tests/unit/test_rules.py"
+BUG = "tests/functional/regressions/test_bug_1937084.py"
+NEVER = "if False:"
+
+MUTANTS = [
+    Mutant(
+        1, "the host is disconnected with no unplug", "planner.py",
+        "if guest.live:", NEVER, sweep("detach/iscsi"),
+    ),
+    Mutant(
+        1, "the saved definition keeps the disk", "planner.py",
+        "if guest.saved:", NEVER, sweep("detach/iscsi"),
+    ),
+    Mutant(
+        1, "QEMU is not known to have closed the disk", "planner.py",
+        "if guest.running and not seen.closed:", NEVER, sweep("detach/iscsi"),
+    ),
+    Mutant(
+        1, "a saved image is overlooked", "planner.py",
+        "if guest.image or guest.intruder:", "if guest.intruder:", RULES,
+    ),
+    Mutant(
+        2, "the host is never disconnected", "steps/host.py",
+        "if not shared:", NEVER, sweep("detach/iscsi"),
+    ),
+    Mutant(
+        2, "a debt is paid with no look at the host", "planner.py",
+        "if row.link and row.link.shared:", NEVER, RULES,
+    ),
+    Mutant(
+        3, "an effect comes before its record", "runner.py",
+        "if not step.looks and step is not Step.FORGET:", NEVER,
+        sweep("attach/iscsi"),
+    ),
+    Mutant(
+        3, "the row goes before the attachment", "planner.py",
+        "    if row.held:\n        return Step.DELETE\n", "",
+        sweep("detach/iscsi"),
+    ),
+    Mutant(
+        4, "a disk is ours by its serial alone", "ownership.py",
+        "marked(d) and leads_here(d.source)", "marked(d)", RULES,
+    ),
+    Mutant(
+        4, "a shared device is disconnected", "steps/host.py",
+        "if not shared:", "if True:", RULES,
+    ),
+    Mutant(
+        4, "a late detach takes a newer attachment", "intents/down.py",
+        "row.goal is Goal.GONE or attachment_id in (None, *row.held)", "True",
+        RULES,
+    ),
+    Mutant(
+        4, "another host's reservation is taken for ours", "ownership.py",
+        "if row.others is None and not changed:", NEVER, RULES,
+    ),
+    Mutant(
+        5, "the status is checked before reserving", "intents/up.py",
+        "if not job.parts.cross_az_attach and volume.zone != zone:",
+        "if volume.status != 'available':", RULES,
+    ),
+    Mutant(
+        5, "a second guest gets a single-attach volume", "intents/up.py",
+        "if not multiattach:", NEVER, RULES,
+    ),
+    Mutant(
+        5, "the instance gets the volume on two hosts", "planner.py",
+        "if not replacing and elsewhere(row, seen):", NEVER, RULES,
+    ),
+    Mutant(
+        6, "every 404 means done", "cinder/http.py",
+        ' and name == "itemNotFound" and _MISSING.match(text)', "", BUG,
+    ),
+    Mutant(
+        6, "a hidden or foreign 404 means done", "cinder/adapter.py",
+        "if (who.admin or owner) and not moved:", "if True:", BUG,
+    ),
+    Mutant(
+        6, "Cinder's own 404 fails the detach", "steps/attachment.py",
+        "contextlib.suppress(VolumeAttachmentNotFound),",
+        "contextlib.suppress(),", RULES,
+    ),
+    Mutant(
+        7, "a create is sent again with no look", "steps/attachment.py",
+        "        _claim(run, found)\n", "", sweep("attach/iscsi"),
+    ),
+    Mutant(
+        7, "a timeout is taken for a no", "steps/attachment.py",
+        "if late is not None:", NEVER, sweep("attach/iscsi"),
+    ),
+    Mutant(
+        7, "a failed connect's export is left", "planner.py",
+        "if (row.stray or row.force) and _may_unexport(seen):", NEVER,
+        sweep("attach/iscsi"),
+    ),
+    Mutant(
+        8, "a detach waits for Keystone", "intents/down.py",
+        "with contextlib.suppress(Unavailable):",
+        "with contextlib.suppress():", RULES,
+    ),
+    Mutant(
+        9, "a forced detach cuts off other attachments", "planner.py",
+        "each.id in row.held and (each.here or not each.connected)", "True",
+        RULES,
+    ),
+    Mutant(
+        9, "an export in use is dropped", "planner.py",
+        "each.connected and each.here is not False", "False", RULES,
+    ),
+]  # fmt: skip

@@ -124,9 +124,11 @@ class Dispatch:
                 rows = common.instance_rows(job)
             except ComputeVolError:
                 rows = []
-            for row in rows:
-                same = row.goal is goal or job.operation == "recover"
-                if row.volume_id == job.volume_id and row.unfinished and same:
+            # A mapping speaks for the instance before a debt does.
+            mine = [row for row in rows if row.volume_id == job.volume_id]
+            row = min(mine, key=lambda row: row.is_debt, default=None)
+            if row and row.unfinished:
+                if row.goal is goal or job.operation == "recover":
                     words = results.words_for(row.goal)
                     return results.pending(job, words, row, error)
         return results.result(job, Outcome.FAILED, None, error=error)

@@ -148,11 +148,15 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
             raise common.no_mapping(job, old_id)
         with job.about(old) as about_old:
             common.refuse_mid_swap(about_old, siblings)
-        row = _replacement(job, old, everywhere).but(
-            migration=old_id if complete_migration else None
-        )
-        if complete_migration:
-            _refuse_other_attachments(job, old)
+        try:
+            row = _replacement(job, old, everywhere)
+            if complete_migration:
+                _refuse_other_attachments(job, old)
+                row = row.but(migration=old_id)
+        except Conflict:
+            if complete_migration:
+                _decline_migration(job, old_id)
+            raise
         run = common.record(Run(job, None, row))
     elif new is old or old_id in (new.replaces, new.former_id):
         run = Run(job, new, new)
@@ -163,6 +167,15 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
     if not run.go().error and (owed := _release_old(run, old_id)):
         return results.pending(job, results.OTHER, run.stored, owed)
     return results.conclude(run, Goal.ATTACHED, results.OTHER, was=new)
+
+
+def _decline_migration(job: Job, old_id: str) -> None:
+    """Until it is told, Cinder keeps the volume 'migrating'."""
+    job.patiently(
+        lambda: job.parts.cinder.finish_migration(
+            job.call, old_id, job.volume_id, failed=True
+        )
+    )
 
 
 def _release_old(run: Run, old_id: str) -> ComputeVolError | None:

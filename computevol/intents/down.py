@@ -18,6 +18,7 @@ from computevol.model import (
     Result,
     Row,
     State,
+    Step,
 )
 from computevol.runner import Run
 
@@ -107,7 +108,8 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
 def _forget(run: Run) -> Result:
     """Drop a debt that can never be paid."""
     row = run.row
-    if run.seen.failed and "HOST" in run.seen.failed.name:
+    if run.seen.failed in (Step.LOOK_AT_HOST, Step.DISCONNECT):
+        # It is more than a debt while the host may have the device.
         return results.conclude(run, Goal.GONE, results.DETACH)
     if row.nova and run.parts.nova:
         with contextlib.suppress(Stale):  # then it is a newer attachment's

@@ -234,3 +234,33 @@ def test_a_boot_volume_from_an_image(cloud, fake_manager):
     assert fake_manager.attach(instance, root).outcome == "attached"
     assert cloud.cinder.volumes() == [made.volume_id]
     assert guest.has_disk(made.volume_id)
+
+
+def test_forget_keeps_the_record_of_a_device_that_is_back(cloud, attached):
+    manager, guest, volume = attached
+    cloud.fail("cinder.delete")
+    manager.detach(guest.id, volume)
+    cloud.host().scan()
+    cloud.fail("host.disconnect")
+    result = manager.detach(guest.id, volume, forget=True)
+    assert result.outcome == "release-pending"
+    assert manager.mappings(debts=True)
+
+
+def test_a_debt_does_not_speak_for_a_disk_in_use(cloud, attached):
+    manager, guest, volume = attached
+    stray = cloud.cinder.create_attachment(volume, guest.id)
+    cloud.fail("cinder.delete", times=None)
+    manager.detach(guest.id, volume, attachment_id=stray)
+    cloud.fail("guest.look", times=None)
+    with pytest.raises(computevol.Unavailable):
+        manager.detach(guest.id, volume)
+
+
+def test_cinder_hears_that_its_migration_is_refused(cloud, attached):
+    manager, guest, volume = attached
+    new = cloud.cinder.start_migration(volume)
+    guest.stop()
+    with pytest.raises(computevol.Conflict):
+        manager.swap(guest.id, volume, new, complete_migration=True)
+    assert cloud.cinder.volumes() == [volume]

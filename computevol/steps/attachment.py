@@ -291,8 +291,6 @@ def _last_beside_a_user(run: Run, attachment_id: str) -> bool:
     row, parts = run.row, run.parts
     if not run.left_connected or (row.link and row.link.source):
         return False
-    if any(other.held for other in ownership.neighbours(parts, row)):
-        return False
     return not any(
         each.id != attachment_id and each.connected and each.here is not False
         for each in parts.cinder.attachments(
@@ -310,13 +308,19 @@ def delete(run: Run) -> None:
     if exported_here and row.state is State.RELEASING:
         if not row.multiattach or _last_beside_a_user(run, attachment_id):
             _spare_other_guests(run)
-    with (
-        contextlib.suppress(VolumeAttachmentNotFound),
-        may_land(run, Late.DELETE if exported_here else None),
-    ):
-        run.parts.cinder.delete(
-            run.job.call, attachment_id, row.volume_id, row.home
-        )
+    try:
+        with (
+            contextlib.suppress(VolumeAttachmentNotFound),
+            may_land(run, Late.DELETE if exported_here else None),
+        ):
+            run.parts.cinder.delete(
+                run.job.call, attachment_id, row.volume_id, row.home
+            )
+    except Unanswered:
+        if exported_here and row.multiattach:
+            # Two that overlap each keep the export for the other.
+            run.row = run.row.but(stray=True)
+        raise
 
 
 def unexport(run: Run) -> None:

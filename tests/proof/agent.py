@@ -74,7 +74,7 @@ class Agent:
             return
         key = self.allow(volume)
         rows = self.world.rows(self.instance.host, self.instance)
-        fresh = all(row.volume_id != volume for row in rows)
+        fresh = all(volume not in (r.volume_id, r.migration) for r in rows)
         options = {"bus": "scsi"} if self.chance(0.1) else {}
         if self.chance(0.05):
             options["delete_on_termination"] = True
@@ -160,6 +160,9 @@ class Agent:
                 return
             protocol = self.dice.choice(self.world.protocols)
             self.cinder.start_migration(old, protocol)
+            self.world.asked_to_swap[old] = self.instance
+        if self.world.asked_to_swap[old] is not self.instance:
+            return
         new = volume.migrating_to
         word, _ = self.call("swap", old, new, complete_migration=True)
         if word != "pending" and volume.migrating_to == new and self.alone:

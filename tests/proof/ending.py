@@ -42,11 +42,18 @@ def come_to_rest(world):
 
 
 def _make_way(world, call):
-    """Cinder lets nobody reserve a multiattach volume beside a reservation."""
+    """End what waits, rightly, for another instance to give a volume up."""
     rows = agreement.all_rows(world.cloud)
     waiting = {r.volume_id for r in rows if r.unfinished and r.multiattach}
     for row in rows:
-        if row.state == "reserved" and row.volume_id in waiting:
+        # Cinder reserves no multiattach volume beside another's reservation.
+        blocks = row.state == "reserved" and row.volume_id in waiting
+        # A disconnect of an attach that Cinder had yet to refuse.
+        hopeless = (row.goal, row.held) == ("reserved", ()) and any(
+            each.instance_id != row.instance_id
+            for each in world.cinder.attachments(row.volume_id)
+        )
+        if blocks or hopeless:
             call(row.host, "detach", row.instance_id, row.volume_id)
 
 

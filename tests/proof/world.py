@@ -62,6 +62,8 @@ class World:
         self.managers = {host: cloud.manager(host) for host in self.hosts}
         self.boots = collections.Counter()
         self.down = set()
+        #: By volume, the instance that Cinder last asked to migrate it.
+        self.asked_to_swap = {}
         #: The ids that the excused volumes had then.
         self.harmed = set()
         # Few protocols in one world, so that volumes meet on a backend.

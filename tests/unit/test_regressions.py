@@ -3,7 +3,7 @@
 import pytest
 
 from computevol import Conflict, Pending
-from computevol.testing import Fault
+from computevol.testing import FakeCloud, Fault
 from computevol.testing._faults import Rule, Trouble
 
 
@@ -151,3 +151,35 @@ def test_a_shared_export_stays_for_a_guest_that_cinder_does_not_know(
 
     assert manager.detach(guest.id, shared).outcome == "release-pending"
     assert stranger.disks() == {"vdb": shared}
+
+
+def test_overlapping_deletes_do_not_leave_a_shared_export(
+    cloud, manager, guest
+):
+    shared, other = cloud.create_volume(multiattach=True), cloud.boot_guest()
+    manager.attach(guest.id, shared)
+    manager.attach(other.id, shared)
+    cloud.fail("cinder.delete", "slow", delay=30)
+    manager.detach(guest.id, shared)
+    manager.detach(other.id, shared)
+
+    cloud.clock.advance(cloud.settle_time)
+    manager.recover()
+
+    assert cloud.cinder.exports(shared) == manager.mappings(debts=True) == []
+
+
+def test_a_device_that_is_left_to_an_evacuated_guest_keeps_its_export():
+    cloud = FakeCloud(shared_store=False)
+    manager, shared = cloud.manager(), cloud.create_volume(multiattach=True)
+    moved, staying = cloud.define_guest(), cloud.define_guest()
+    for each in (moved, staying):
+        manager.attach(each.id, shared)
+    cloud.manager("other").connect(moved.id, shared, fenced=manager.host)
+
+    assert manager.detach(staying.id, shared).outcome == "release-pending"
+    assert list(cloud.host().devices().values()) == [shared]
+
+    manager.detach(moved.id, shared)
+    manager.recover()
+    assert cloud.cinder.exports(shared) == ["other"]

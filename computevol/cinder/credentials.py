@@ -51,12 +51,9 @@ class Credentials:
                 conf, "cinder", include_deprecated=False
             )
             service = _from_section(conf, "service_user")
-            self._own = (
-                getattr(given, "auth", None)
-                or _from_section(conf, "cinder")
-                or service
-                or _from_environment()
-            )
+            own = getattr(given, "auth", None) or _from_section(conf, "cinder")
+            self._configured = bool(own or service)
+            self._own = own or service or _from_environment()
             sent = conf.service_user.send_service_user_token
             self._service = service if sent else None
             self._timeout = conf.cinder.timeout or DEFAULT_TIMEOUT
@@ -168,7 +165,7 @@ class Credentials:
         options = self._conf.cinder
         kind, name, interface = (options.catalog_info + "::").split(":")[:3]
         region = options.os_region_name or options.region_name
-        if not (options.auth_type or self._conf.service_user.auth_type):
+        if not self._configured:
             region = region or _environment_region()
         with _keystone():
             url = (self._own or call.auth).get_endpoint(

@@ -114,6 +114,11 @@ def _novas(survey: Survey, pair: Pair, row: Row) -> Case | None:
         if len(survey.attachments.get(volume.id, ())) <= 1:
             detail = "Nova began to detach it"
             return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+    if volume and volume.status in STUCK and view.uses:
+        if not survey.attachments.get(volume.id):
+            # Cinder would refuse a new attachment.
+            detail = f"it is {volume.status}, with no attachment"
+            return Case("volume-stuck", pair, None, _detach(pair), detail)
     finished = row.nova["finished"]
     if view.domain and not view.running and finished and mine:
         # Nova writes the whole definition anew at each start.

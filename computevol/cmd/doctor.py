@@ -113,6 +113,10 @@ def _nova(parts: Parts, call: Call) -> str:
             f"Nova has no instance on {parts.host_name}; check [DEFAULT] "
             "host, and that the database is this cell's"
         )
+    try:
+        parts.nova.check_writable()
+    except ConfigurationError as error:
+        raise Advice(f"audit works, but nothing else: {error}") from None
     return f"opens, with {count} instances on this host"
 
 

@@ -242,6 +242,7 @@ def revisit(job: Job, row: Row) -> Row:
         )
     if now:
         _refuse_if_away(job, instance)
+        row = row.but(nova=now.nova)  # a write of ours may have landed
     elif row.nova and row.goal is not Goal.GONE:
         row = row.lowered(Goal.GONE)  # Nova has let go of the volume
     check_writable(job, row)

@@ -113,6 +113,15 @@ def serve(nova):
         print(json.dumps(reply, default=str), flush=True)
 
 
+def respawn():
+    """Returns in a child, and again in a new one after each crash. That saves the imports."""
+    while child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status != 137:
+            os._exit(status & 255)
+        print(json.dumps({"ok": False, "stage": "crashed"}), flush=True)
+
+
 def parse():
     parser = argparse.ArgumentParser(prog="nova-peer", description=__doc__)
     parser.add_argument("dir", type=lambda path: Path(path).resolve())
@@ -136,7 +145,9 @@ def parse():
         )
     commands.add_parser("reboot", help="hard reboot").add_argument("instance")
     commands.add_parser("show", help="BDM rows and guest disks").add_argument("instance")
-    commands.add_parser("serve", help="one JSON request per line on stdin")
+    commands.add_parser("serve", help="one JSON request per line on stdin").add_argument(
+        "--respawn", action="store_true", help="start again after a crash"
+    )
     commands.add_parser("manage", help="run nova-manage").add_argument(
         "arguments", nargs=argparse.REMAINDER
     )
@@ -153,6 +164,8 @@ def main():
     else:
         import stack
 
+        if request.pop("respawn", False):
+            respawn()
         nova = stack.Nova(home)
         if request["op"] == "serve":
             return serve(nova)

@@ -1,0 +1,349 @@
+"""Nova's instances on the fake cloud, which has block devices and crashes.
+
+Nova's tables are real. A manager with a store of its own plays nova-compute.
+"""
+
+import contextlib
+import dataclasses
+import json
+
+import pytest
+
+from computevol import (
+    ConfigurationError,
+    Conflict,
+    Pending,
+    Unavailable,
+    VolumeManager,
+)
+from computevol.audit.judge import NOBODY
+from computevol.nova import NovaTables
+from computevol.testing import Crash, FakeCloud
+from computevol.testing._store import MemoryStore
+from tests.nova.cell import Cell
+
+HERE, THERE = "compute-1", "compute-2"
+
+
+class World:
+    def __init__(self, cloud, cell):
+        self.cloud, self.cinder, self.cell = cloud, cloud.cinder, cell
+        self.tables = NovaTables(cell.url)
+        self.manager = self.changed(HERE, nova=self.tables)
+        self.compute = self.changed(HERE, store=MemoryStore())
+        self.guest = self.boot()
+
+    def changed(self, host, **parts):
+        usual = self.cloud.manager(host)._parts
+        return VolumeManager(dataclasses.replace(usual, **parts))
+
+    def boot(self, host=HERE):
+        guest = self.cloud.boot_guest(host=host)
+        self.cell.instance(guest.id, host=host)
+        return guest
+
+    def attach(self, volume=None, guest=None, **columns):
+        volume = volume or self.cloud.create_volume("fibre_channel")
+        guest = guest or self.guest
+        self.compute.attach(guest.id, volume)
+        (row,) = self.compute._parts.store.rows(
+            instance_id=guest.id, volume_id=volume
+        )
+        self.record(guest, volume, row.attachment_id, **columns)
+        return volume
+
+    def record(self, guest, volume, attachment_id, **columns):
+        (found,) = (
+            each
+            for each in self.cinder.attachments(volume)
+            if each.id == attachment_id
+        )
+        info = {"driver_volume_type": found.connection.protocol}
+        info["data"] = dict(found.connection.data)
+        usual = {"attachment_id": found.id, "volume_size": 1}
+        usual["connection_info"] = json.dumps(info)
+        self.cell.mapping(guest.id, volume, **usual | columns)
+
+    def findings(self, **options):
+        return [each.name for each in self.manager.audit(**options)]
+
+    def devices(self):
+        return list(self.cloud.host().devices().values())
+
+    def assert_gone(self, volume):
+        assert not self.guest.has_disk(volume)
+        assert volume not in self.devices()
+        assert self.cinder.exports(volume) == []
+        assert self.cinder.status(volume) == "available"
+        assert volume not in [each["volume_id"] for each in self.cell.live()]
+        assert self.manager.mappings(volume_id=volume, debts=True) == []
+        assert self.findings() == []
+
+
+@contextlib.contextmanager
+def new_world(path):
+    with (
+        FakeCloud() as cloud,
+        contextlib.closing(Cell(f"sqlite:///{path}")) as cell,
+    ):
+        world = World(cloud, cell)
+        with contextlib.closing(world.tables):
+            yield world
+
+
+@pytest.fixture
+def world(tmp_path):
+    with new_world(tmp_path / "nova.sqlite") as world:
+        yield world
+
+
+@pytest.mark.parametrize(
+    "protocol", ["iscsi", "fibre_channel", "nvmeof", "nfs", "rbd"]
+)
+@pytest.mark.parametrize("stopped", [False, True])
+def test_each_protocol(world, protocol, stopped):
+    kept, volume = (
+        world.attach(world.cloud.create_volume(protocol)) for _ in range(2)
+    )
+    if stopped:
+        world.guest.stop()
+    assert world.findings() == world.findings(all_hosts=True) == []
+    assert world.manager.detach(world.guest.id, volume).outcome == "detached"
+    world.assert_gone(volume)
+    assert world.guest.has_disk(kept)
+
+
+@pytest.mark.parametrize("how", ["crash", "crash-after"])
+@pytest.mark.parametrize("verb", ["detach", "refresh"])
+def test_a_crash_at_every_call(tmp_path, verb, how):
+    for skip in range(1000):
+        with new_world(tmp_path / f"{skip}.sqlite") as world:
+            volume, guest = world.attach(), world.guest
+            if verb == "refresh":
+                guest.stop()
+            request = getattr(world.manager, verb)
+            world.cloud.fail("*", how, skip=skip)
+            with contextlib.suppress(Crash):
+                request(guest.id, volume)
+                break
+            request(guest.id, volume)
+            if verb == "detach":
+                world.assert_gone(volume)
+                continue
+            (row,) = world.cell.live()
+            (attachment,) = world.cinder.attachments(volume)
+            assert row["attachment_id"] == attachment.id
+            assert world.findings() == []
+            assert guest.has_disk(volume)
+    assert 20 < skip < 999
+
+
+@pytest.mark.parametrize("verb", ["detach", "refresh"])
+@pytest.mark.parametrize("victim_runs", [False, True])
+def test_another_hosts_details_disconnect_nothing(world, verb, victim_runs):
+    """LP 2012365: there it is LUN 1, which here is another volume."""
+    victim = world.boot()
+    theirs = world.attach(guest=victim)
+    volume = world.cloud.create_volume("fibre_channel")
+    old = world.cinder.create_attachment(volume, world.guest.id, THERE)
+    world.record(world.guest, volume, old)
+    world.guest.stop()
+    if not victim_runs:
+        victim.stop()
+    world.cloud.calls.clear()
+    getattr(world.manager, verb)(world.guest.id, volume)
+    assert "host.disconnect" not in world.cloud.calls
+    assert theirs in world.devices()
+    assert world.cinder.exports(volume) == [HERE] * (verb == "refresh")
+    assert world.findings() == []
+
+
+def test_audit_names_details_of_another_host(world):
+    volume = world.cloud.create_volume("fibre_channel")
+    old = world.cinder.create_attachment(volume, world.guest.id, THERE)
+    world.cinder.attachments(volume)[0].status = "attached"
+    world.record(world.guest, volume, old)
+    world.guest.stop()
+    (finding,) = world.manager.audit()
+    assert finding.name == "connection-mismatch"
+    assert "volume-refresh" in finding.next_command
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_stale_row_whose_lun_and_name_were_reused(world, stopped):
+    stale = world.attach()
+    world.compute.detach(world.guest.id, stale)
+    newer = world.attach()
+    if stopped:
+        world.guest.stop()
+    assert world.findings() == ["disk-gone"]
+    world.manager.detach(world.guest.id, stale)
+    world.assert_gone(stale)
+    assert world.guest.has_disk(newer)
+    assert world.devices() == [newer]
+
+
+def test_a_disk_that_nova_gave_back_during_a_debt(world):
+    volume = world.attach()
+    with world.cinder.outage():
+        result = world.manager.detach(world.guest.id, volume, timeout=1)
+    assert result.outcome == "release-pending"
+    assert len(world.cell.live()) == 1
+    world.compute.reconnect(world.guest.id)  # as a hard reboot does
+    assert world.guest.has_disk(volume)
+    assert [each.outcome for each in world.manager.recover()] == ["detached"]
+    world.assert_gone(volume)
+
+
+@pytest.fixture
+def overtaken(world):
+    """Our detach is pending, and Nova has detached and attached anew."""
+    volume = world.attach()
+    world.guest.deaf = True
+    with pytest.raises(Pending):
+        world.manager.detach(world.guest.id, volume, timeout=1)
+    world.guest.deaf = False
+    world.compute.detach(world.guest.id, volume)
+    world.cell.sql("UPDATE block_device_mapping SET deleted = id")
+    return world.attach(volume)
+
+
+def test_recover_spares_a_newer_attachment(world, overtaken):
+    world.manager.recover()
+    assert world.guest.has_disk(overtaken)
+    assert world.cinder.status(overtaken) == "in-use"
+    assert world.findings() == []
+
+
+def test_a_new_detach_means_the_newer_attachment(world, overtaken):
+    world.manager.detach(world.guest.id, overtaken)
+    world.assert_gone(overtaken)
+
+
+def test_a_pending_detach_waits_for_nova_and_for_its_database(world):
+    volume = world.attach()
+    world.cloud.fail("guest.undefine", "crash")
+    with pytest.raises(Crash):
+        world.manager.detach(world.guest.id, volume)
+    (blind,) = world.cloud.manager().recover()
+    assert isinstance(blind.error, ConfigurationError)
+    world.cell.sql("UPDATE instances SET task_state = 'migrating'")
+    assert "migrating" in world.manager.recover()[0].message
+    assert world.guest.disks(saved=True)
+    world.cell.sql("UPDATE instances SET task_state = NULL")
+    world.manager.recover()
+    world.assert_gone(volume)
+
+
+def test_a_refresh_whose_row_nova_has_dropped(world):
+    volume = world.attach()
+    world.guest.stop()
+    world.cloud.fail("cinder.update", "crash")
+    with pytest.raises(Crash):
+        world.manager.refresh(world.guest.id, volume)
+    world.cell.sql("UPDATE block_device_mapping SET deleted = id")
+    with pytest.raises(Conflict, match="called off"):
+        world.manager.refresh(world.guest.id, volume)
+    world.assert_gone(volume)
+
+
+def test_a_refresh_does_not_begin_without_the_key(world):
+    volume = world.attach(world.cloud.create_volume(encrypted=True))
+    world.guest.stop()
+    world.cloud.fail("keys.*", times=None)
+    with pytest.raises(Unavailable, match="keys"):
+        world.manager.refresh(world.guest.id, volume)
+    assert world.guest.has_disk(volume)
+    assert world.findings() == []
+
+
+def test_a_shared_device_stays_for_the_other_guest(world):
+    other = world.boot()
+    volume = world.attach(world.cloud.create_volume(multiattach=True))
+    world.attach(volume, other)
+    assert world.findings() == world.findings(all_hosts=True) == []
+    world.manager.detach(world.guest.id, volume)
+    other.write(volume, "still there")
+    world.manager.detach(other.id, volume)
+    world.assert_gone(volume)
+
+
+def test_the_root_disk_stays(world):
+    volume = world.attach(boot_index=0)
+    with pytest.raises(Conflict, match="root disk"):
+        world.manager.detach(world.guest.id, volume, force=True)
+    assert world.findings() == []
+
+
+def test_a_stopped_guest_needs_no_disk_in_its_definition(world):
+    world.attach()
+    world.guest.stop()
+    hypervisor = world.manager._parts.guest
+    (disk,) = hypervisor.look(world.guest.id).saved
+    hypervisor.undefine(world.guest.id, disk)
+    world.cloud.host().reboot()
+    assert world.findings() == []
+
+
+def test_a_swap_may_take_longer_than_the_grace_time(world):
+    old, new = world.attach(), world.cloud.create_volume()
+    world.guest.copy_time = 10**6
+    with pytest.raises(Pending):
+        world.compute.swap(world.guest.id, old, new, timeout=5)
+    assert world.findings() == []
+    with pytest.raises(Conflict, match="being copied"):
+        world.manager.detach(world.guest.id, new)
+
+
+def test_a_domain_of_another_cell(world):
+    volume = world.attach()
+    world.guest.nova_owned = True
+    world.cell.sql("DELETE FROM instances")
+    assert world.findings() == ["unreadable"]
+    with pytest.raises(Conflict, match="not in this database"):
+        world.manager.detach(world.guest.id, volume)
+
+
+def test_the_cell_names_each_repairs_host(world):
+    world.attach()
+    away, deleted = world.boot(THERE), world.boot("compute-3")
+    world.cell.sql(
+        "UPDATE instances SET deleted = id WHERE uuid = :id", id=deleted.id
+    )
+    lost, left, foreign, stuck = (world.cloud.create_volume() for _ in "1234")
+    world.cell.mapping(away.id, lost, attachment_id=world.cloud.new_id())
+    bare = world.cinder.create_attachment(left, deleted.id)
+    world.cinder.create_attachment(foreign, world.cloud.new_id())
+    world.cinder.reset_status(stuck, "detaching")
+    found = world.manager.audit(all_hosts=True)
+    assert [(f.name, f.host, f.next_command.split()[1:]) for f in found] == [
+        ("attachment-gone", THERE, ["repair", away.id, "--volume", lost]),
+        ("volume-stuck", None, ["audit", "--volume", stuck]),
+        (
+            "unmapped-attachment",
+            "compute-3",
+            ["volume-detach", deleted.id, left, "--attachment", bare],
+        ),
+    ]
+    assert world.findings(instance_id=away.id, all_hosts=True) == [
+        "attachment-gone"
+    ]
+    world.manager.detach(deleted.id, left, attachment_id=bare)
+    assert world.cinder.status(left) == "available"
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_a_stray_export(world, traced):
+    volume, instance = world.cloud.create_volume(), world.guest.id
+    made = world.cinder.create_attachment(volume, instance, HERE)
+    world.cinder.delete_attachment(made, keep_export=True)
+    if traced:
+        world.cell.failed_attach(instance, volume)
+    assert world.findings() == ["stray-export"] * traced
+    world.manager.detach(instance if traced else NOBODY, volume, force=True)
+    world.assert_gone(volume)
+
+
+def test_a_failed_attach_of_a_volume_that_is_gone(world):
+    world.cell.failed_attach(world.guest.id, world.cloud.new_id())
+    assert world.findings() == world.findings(all_hosts=True) == []

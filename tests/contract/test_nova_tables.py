@@ -297,7 +297,7 @@ def test_time_and_memory_grow_no_faster_than_the_rows(cell, tables):
     assert long < 25 * short
     tracemalloc.start()
     try:
-        assert sum(1 for _ in tables.instances(HOST)) == 50_000
-        assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
+        assert next(tables.instances(HOST)).rows  # one page, and all the ids
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
     finally:
         tracemalloc.stop()

@@ -4,8 +4,20 @@ import pytest
 
 from tests.nova.strandings import STRANDINGS
 
+# These leave the places much as another one does.
+_VARIANTS = (
+    "attach-after-saving-id",
+    "attach-after-saving-details",
+    "delete-keeps-failing",
+)
 
-@pytest.fixture(params=STRANDINGS)
+
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] * (name in _VARIANTS))
+        for name in STRANDINGS
+    ]
+)
 def stranded(request, server, cloud, volume, state):
     stranding = STRANDINGS[request.param]
     stranding.cause(server, cloud, volume)

@@ -17,11 +17,14 @@ MAX_VOLUMES = 256
 MAX_TEXT = 255
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.I)
+_USUAL = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def as_uuid(value: object) -> str | None:
     """The usual form of a UUID; None if the value is not one."""
+    if type(value) is str and _USUAL.fullmatch(value):
+        return value
     given = str(value).strip() if isinstance(value, str | uuid.UUID) else ""
     return str(uuid.UUID(given)) if _UUID.fullmatch(given) else None
 

@@ -101,6 +101,17 @@ def guests_using(parts: Parts, row: Row, found: Footprint) -> list[Domain]:
     ]
 
 
+def own_paths(parts: Parts, row: Row) -> Footprint:
+    """What leads to this very volume: no mount, and no LUN whose address
+    has since gone to another row's volume."""
+    paths = footprint(parts.host, row).paths
+    for other in parts.store.rows(host=row.host) if paths else ():
+        if other.volume_id != row.volume_id and other.holds_host:
+            if other.device and other.link == row.link:
+                paths -= footprint(parts.host, other).paths
+    return Footprint(paths=paths)
+
+
 def connection_is_shared(parts: Parts, row: Row, found: Footprint) -> bool:
     """Whether anybody else needs the LUN or the mount."""
     assert row.link is not None

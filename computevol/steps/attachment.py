@@ -276,8 +276,7 @@ def _spare_other_guests(run: Run) -> None:
         if other.holds_host
     ]
     if row.adopted or run.left_connected:
-        found = ownership.footprint(parts.host, row)
-        found = dataclasses.replace(found, mount=None)
+        found = ownership.own_paths(parts, row)
         users += [d.id for d in ownership.guests_using(parts, row, found)]
     if users:
         raise Conflict(

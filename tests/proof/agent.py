@@ -30,6 +30,7 @@ class Agent:
     def note(self, text):
         now = self.world.clock.monotonic()
         self.world.log.append((now, self.instance.host, text, (), {}, []))
+        self.world.rules.check()
 
     def rows(self, host=None):
         rows = self.world.rows(host or self.instance.host, self.instance)
@@ -85,6 +86,7 @@ class Agent:
                 raise Violation("attached, but the guest has no disk")
             if word == "failed" and fresh:
                 self.world.rules.refused.add(key)
+                self.world.rules.check()
 
     def attach_many(self):
         volumes = [self.any_volume(), self.own_volume()]

@@ -1,5 +1,7 @@
 """Which faults a call can suffer, and what is remembered of a timeout."""
 
+import functools
+
 from computevol import ComputeVolError, Pending, Result
 from computevol.testing import Crash, Fault
 from computevol.testing._faults import Trouble
@@ -8,6 +10,7 @@ TIMEOUTS = (Fault.LATE, Fault.SLOW)
 _THROUGH_DRIVER = ("create", "update", "delete", "unexport", "force_detach")
 
 
+@functools.cache
 def troubles(request, settle_time):
     """Every way in which this call can fail, final or worth a retry."""
     place, _, method = request.name.partition(".")

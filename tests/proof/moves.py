@@ -75,7 +75,6 @@ class Mover(Agent):
         instance, source = self.instance, self.instance.host
         instance.host, instance.guest, instance.cold = host, guest, False
         self.note(f"{guest.name} is here now")
-        self.world.rules.check()
         for row in self.rows():
             self.insist("attach", row.volume_id)
         if source != host:

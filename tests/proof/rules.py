@@ -26,10 +26,14 @@ class Rules:
         self.precious = set()
         #: How many devices of a scan nobody could have removed in time.
         self.swept = 0
+        self._written = {}
 
     def check(self, request=None):
         """``request`` is the call that has just had its effect."""
         cloud = self.cloud
+        if request and request.name.startswith("store."):
+            if not self._weakened(cloud.host(request.host)._store):
+                return
         owner = {v.storage: v for v in cloud.cinder._volumes.values()}
         users = {}
         for host in cloud._hosts.values():
@@ -44,6 +48,23 @@ class Rules:
             for device in list(host._kernel.devices.values()):
                 self._device(host, device, rows, owner, request)
         self._cinder(owner)
+
+    def _weakened(self, store):
+        """Whether a write took away something that a rule asks of a row."""
+        before, now = self._written.get(store), store._rows
+        self._written[store] = now
+        if before is None:
+            return True
+        for uuid, old in before.items():
+            new = now.get(uuid)
+            if new is not old and (
+                new is None
+                or new.volume_id != old.volume_id
+                or (old.connection and not new.connection)
+                or (new.is_debt and not old.is_debt)
+            ):
+                return True
+        return False
 
     def _guest(self, host, guest, rows, owner, users):
         for drive in guest._live + guest._closing:

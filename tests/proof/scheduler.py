@@ -17,6 +17,11 @@ class Scheduler(FakeClock):
 
     def run(self, tasks):
         """Start each function after its delay, and run them all to the end."""
+        if len(tasks) == 1:
+            ((delay, task),) = tasks
+            self.advance(delay)
+            task()
+            return
         self._hub = greenlet.getcurrent()
         for delay, task in tasks:
             self._wake(greenlet.greenlet(task), self._now + delay)

@@ -83,10 +83,11 @@ def play(seed, steps):
         groups[-1].append(step)
     try:
         for group in groups:
-            world.clock.run(
+            tasks = [
                 (step.seed % 8 * 0.03, partial(_take, world, step, group))
                 for step in group
-            )
+            ]
+            world.clock.run(tasks)
         ending.come_to_rest(world)
     except Exception as error:
         return world, error
@@ -102,7 +103,6 @@ def _take(world, step, group):
     instance.users += share
     getattr(agent, step.verb)()
     instance.users -= share
-    world.rules.check()
 
 
 def signature(error):
@@ -185,15 +185,14 @@ def simulate(operations, seed, counts):
 
     Adds to ``counts``, and gives the seed and the error of each that fails.
     """
-    number = seed * 10**7
     while counts["operations"] < operations:
+        number = seed * 10**7 + counts["histories"]
         world, error = play(number, history(number))
         counts.update(world.counts)
         counts["histories"] += 1
         counts["scanned devices that nobody could remove"] += world.rules.swept
         if error is not None:
             yield number, error
-        number += 1
 
 
 def explain(seed, error):

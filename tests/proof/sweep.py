@@ -7,7 +7,6 @@ follows from one world is tried only once.
 """
 
 import dataclasses
-import functools
 import random
 
 from computevol.testing import Fault
@@ -171,11 +170,6 @@ def _left(row, cloud):
     return max(round(row.settle_at - cloud.clock.time()), -1)
 
 
-@functools.cache
-def _troubles(request):
-    return injection.troubles(request, SETTLE_TIME)
-
-
 class Sweep:
     """``share`` of the pairs are tried, chosen by ``seed``."""
 
@@ -206,7 +200,7 @@ class Sweep:
         """These faults, with each that can be added from that call on."""
         requests = requests[0] if requests else []
         for number in range(start, len(requests)):
-            for trouble in _troubles(requests[number]):
+            for trouble in injection.troubles(requests[number], SETTLE_TIME):
                 if faults and trouble.how is Fault.CRASH and number > start:
                     continue  # the same as a crash after the last change
                 if not faults or self.dice.random() < self.share:

@@ -8,6 +8,7 @@ import random
 import greenlet
 
 from computevol import NotFound
+from computevol.guest import xml
 from computevol.testing import FakeCloud, Fault
 from computevol.testing._array import PROTOCOLS
 from computevol.testing._faults import Trouble
@@ -17,6 +18,7 @@ from tests.proof.scheduler import Scheduler
 
 SETTLE_TIME = 10.0
 _MOST_CALLS = 20_000
+_KNOWN_DISKS = {}
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,6 +48,14 @@ class Operation:
     calls: int = 0
 
 
+def _disk_xml(spec):
+    """The same few disks come up again and again."""
+    key = tuple(v for k, v in vars(spec).items() if k != "connection")
+    if key not in _KNOWN_DISKS:
+        _KNOWN_DISKS[key] = xml.disk_xml(spec)
+    return _KNOWN_DISKS[key]
+
+
 class World:
     def __init__(self, seed):
         self.dice = dice = random.Random(seed)
@@ -60,6 +70,8 @@ class World:
         self.cinder, self.rules = cloud.cinder, Rules(cloud)
         self.hosts = ["a", "b", "c"][: dice.choice((2, 2, 3))]
         self.managers = {host: cloud.manager(host) for host in self.hosts}
+        for host in self.hosts:
+            cloud.host(host)._hypervisor.disk_xml = _disk_xml
         self.boots = collections.Counter()
         self.down = set()
         #: By volume, the instance that Cinder last asked to migrate it.

@@ -183,3 +183,20 @@ def test_a_device_that_is_left_to_an_evacuated_guest_keeps_its_export():
     manager.detach(moved.id, shared)
     manager.recover()
     assert cloud.cinder.exports(shared) == ["other"]
+
+
+def test_a_debt_is_paid_though_its_lun_has_gone_to_another_volume(
+    cloud, manager, guest
+):
+    old = cloud.create_volume("fibre_channel", multiattach=True)
+    new = cloud.create_volume("fibre_channel")
+    cloud.fail("host.connect")
+    cloud.fail("cinder.delete", "late")
+    manager.attach_many(guest.id, [old], timeout=0)
+    cloud.clock.advance(5)
+    manager.attach(cloud.boot_guest().id, new)
+
+    cloud.clock.advance(cloud.settle_time)
+    manager.recover()
+
+    assert manager.mappings(guest.id, debts=True) == []

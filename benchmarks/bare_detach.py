@@ -39,10 +39,11 @@ with lockutils.lock(volume, external=True, lock_path=conf.state_path):
     )
     for flags in (0, libvirt.VIR_DOMAIN_XML_INACTIVE):
         assert volume not in domain.XMLDesc(flags)
-    cinder = SessionClient(
-        session=session, service_type="block-storage", api_version="3.69"
-    )
-    headers = {"X-Service-Token": service.get_token(session)}
+    cinder = SessionClient(session=session, service_type="block-storage")
+    headers = {
+        "X-Service-Token": service.get_token(session),
+        "OpenStack-API-Version": "volume 3.69",
+    }
     cinder.get(f"/volumes/{volume}", headers=headers)
     listed = f"/attachments/detail?all_tenants=1&volume_id={volume}"
     assert not cinder.get(listed, headers=headers)[1]["attachments"]

@@ -39,9 +39,11 @@ def fill(url, count):
         "host": named("host-", number % HOSTS),
     }
     columns = [column for column in MAPPINGS.c if column.name != "id"]
-    copies = sa.select(*(changed.get(c.name, c) for c in columns))
+    crossed = MAPPINGS
     for each in places:
-        copies = copies.join_from(MAPPINGS, each, sa.true())
+        crossed = crossed.join(each, sa.true())
+    copies = sa.select(*(changed.get(c.name, c) for c in columns))
+    copies = copies.select_from(crossed)
     with engine.begin() as connection:
         connection.execute(
             MAPPINGS.insert().from_select(

@@ -114,7 +114,7 @@ def _settled(row: Row, seen: Observation) -> tuple[Row, Observation]:
     if row.goal is Goal.ATTACHED:
         row = row.but(moving_from=None, address=())
     state = State(row.goal.value)
-    return row.but(state=state, fallback=None, renew=False), seen
+    return row.but(state=state, fallback=None, renew=False, unused=False), seen
 
 
 def _row(**changes: Any) -> Effect:

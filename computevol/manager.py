@@ -187,6 +187,8 @@ class VolumeManager:
         call = Dispatch(self._parts, operation, timeout, auth, request_id)
         options, recipe = arguments.options(**given), None
         if isinstance(volume_id, NewVolume):
+            if moving_from or fenced:
+                raise InvalidRequest("a volume that moves exists; give its id")
             instance = call.instance(instance_id)
             volume, recipe = arguments.recipe(instance, volume_id)
         else:

@@ -56,7 +56,10 @@ def view(host: Host, row: Row, domain: Domain | None) -> GuestView:
         saved=ours(domain.saved),
         image=ours(domain.image),
         intruder=_first(
-            d for d in domain.disks if not marked(d) and reads(d.source)
+            disk
+            for disk in domain.disks
+            if (not marked(disk) and reads(disk.source))
+            or any(map(leads_here if marked(disk) else reads, disk.backing))
         ),
         original=original,
         copying=_first(d for d in domain.live if leads_here(d.mirror)),
@@ -80,25 +83,26 @@ def guests_using(parts: Parts, row: Row, found: Footprint) -> list[Domain]:
     must agree as well.
     """
 
-    def served(source: str | None) -> bool:
-        return bool(source and found.serves(parts.host.resolve(source)))
+    def served(disk: Disk) -> bool:
+        return any(found.serves(parts.host.resolve(s)) for s in disk.sources)
 
-    return [
-        domain
-        for domain in parts.guest.domains()
-        if any(
-            served(disk.source) or served(disk.mirror) for disk in domain.live
-        )
-        or any(
-            served(disk.source) and (found.mount or disk.serial == row.serial)
-            for disk in domain.saved
-        )
-        or any(
-            served(disk.source)
-            and (found.mount or disk.serial in (None, row.serial))
-            for disk in domain.image
-        )
-    ]
+    def uses(domain: Domain) -> bool:
+        disks = [
+            *domain.live,
+            *(
+                d
+                for d in domain.saved
+                if found.mount or d.serial == row.serial
+            ),
+            *(
+                d
+                for d in domain.image
+                if found.mount or d.serial in (None, row.serial)
+            ),
+        ]
+        return any(map(served, disks))
+
+    return list(filter(uses, parts.guest.domains()))
 
 
 def own_paths(parts: Parts, row: Row) -> Footprint:

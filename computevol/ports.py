@@ -81,7 +81,7 @@ class Cinder(Protocol):
     def check(
         self, call: Call, home: Home | None = None, *, admin: bool = False
     ) -> Home:
-        """The caller's own home. Makes no Cinder call.
+        """Returns ``home``, or else the caller's own. Makes no Cinder call.
 
         Raises ``ConfigurationError`` if Cinder would never let the caller
         delete an attachment in ``home``, or do what needs an ``admin``.

@@ -338,8 +338,7 @@ def _paths_in_use(survey: Survey) -> set[str]:
         host.resolve(source)
         for domain in survey.domains.values()
         for disk in domain.disks
-        for source in (disk.source, disk.mirror)
-        if source
+        for source in disk.sources
     }
     for pair in survey.pairs.values():
         found = [ownership.footprint(host, row) for row in pair.rows]

@@ -16,6 +16,7 @@ from computevol.exceptions import (
     NotFound,
     Unavailable,
     VolumeAttachmentNotFound,
+    Waiting,
 )
 from computevol.model import Attachment, Encryption, Home, NewVolume, Volume
 from computevol.ports import Call
@@ -66,7 +67,7 @@ class CinderApi:
                     f"the volume is of project {home.project_id}, which these "
                     "credentials cannot see; use an admin's or the owner's"
                 )
-        return self._home(call, who)
+        return home or self._home(call, who)
 
     def _prove(
         self, call: Call, who: Identity, volume_id: str, home: Home | None
@@ -325,6 +326,9 @@ class CinderApi:
         self, call: Call, old_id: str, new_id: str, *, failed: bool
     ) -> str:
         try:
+            old = self._ask(call, "GET", f"/volumes/{old_id}").get("volume")
+            if old and old.get("migration_status") == "completing":
+                raise Waiting("Cinder is ending its migration")
             data = self._act(
                 call, old_id, "os-migrate_volume_completion",
                 new_volume=new_id, error=failed,

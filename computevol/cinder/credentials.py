@@ -20,8 +20,7 @@ from computevol.exceptions import ConfigurationError, Unsent
 from computevol.ports import Call
 
 DEFAULT_TIMEOUT = 60.0
-# A call that is cut short may land late, which costs a settle time. So a
-# short deadline limits the waits and the retries, but not a call below this.
+# A deadline cuts a read or a login short, but not below this.
 _SHORTEST_TIMEOUT = 10.0
 _PROJECT = re.compile(r"(?<=/v3)/[^/]+$")
 
@@ -56,7 +55,12 @@ class Credentials:
             self._own = own or service or _from_environment()
             sent = conf.service_user.send_service_user_token
             self._service = service if sent else None
-            self._timeout = conf.cinder.timeout or DEFAULT_TIMEOUT
+            options = dict(conf.cinder)  # a bad value shows when it is read
+        self._timeout = options["timeout"] or DEFAULT_TIMEOUT
+        if self._timeout < 0:
+            raise ConfigurationError(
+                "give [cinder] timeout as seconds above 0"
+            )
 
     @functools.cached_property
     def _base(self) -> session.Session:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import email.utils
 import re
+import sys
 import threading
 import time
 from typing import Any
@@ -104,8 +105,12 @@ class Http:
             "Accept-Language": "en",  # the kind of a 404 is in its text
         }
         url = self.credentials.url(call, who)
+        earlier = sys.exception()
         client = SessionClient(
-            session=self.credentials.session(call),
+            # A change that is cut short may land late, so it never is.
+            session=self.credentials.session(
+                call if method == "GET" else None
+            ),
             global_request_id=call.request_id,
         )
         try:
@@ -122,7 +127,8 @@ class Http:
                 hooks={"response": _read_bounded},
             )
         except (keystone.ClientException, OSError) as error:
-            raise _no_reply(error, url, writes=method != "GET") from None
+            causes = _causes(error, earlier)
+            raise _no_reply(causes, url, writes=method != "GET") from None
         return reply, data
 
 
@@ -145,17 +151,22 @@ def not_cinder() -> Unavailable:
     )
 
 
-def _causes(error: BaseException | None) -> list[BaseException]:
+def _causes(
+    error: BaseException | None, earlier: BaseException | None
+) -> list[BaseException]:
+    """Up to ``earlier``, which the caller was handling, and is not ours."""
     found = []
-    while error is not None:
+    while error is not None and error is not earlier:
         found.append(error)
         error = error.__cause__ or error.__context__
     return found
 
 
-def _no_reply(error: Exception, url: str, *, writes: bool) -> ComputeVolError:
+def _no_reply(
+    causes: list[BaseException], url: str, *, writes: bool
+) -> ComputeVolError:
     def caused_by(*kinds: type[BaseException]) -> bool:
-        return any(isinstance(cause, kinds) for cause in _causes(error))
+        return any(isinstance(cause, kinds) for cause in causes)
 
     if caused_by(urllib3.exceptions.ConnectTimeoutError):  # or refused
         return Unsent(
@@ -168,7 +179,7 @@ def _no_reply(error: Exception, url: str, *, writes: bool) -> ComputeVolError:
             "raise [cinder] timeout",
             patience=UNTIL_DEADLINE,
         )
-    if isinstance(error, keystone.SSLError | FileNotFoundError):
+    if caused_by(keystone.SSLError, FileNotFoundError):
         return Unavailable(
             f"TLS with Cinder at {url} failed; check [cinder] cafile",
             patience=1,

@@ -29,7 +29,6 @@ def attachment(data: dict[str, Any]) -> Attachment:
         volume_id=data["volume_id"],
         instance_id=data["instance"],
         status=data["status"],
-        read_only=data.get("attach_mode") == "ro",
         connection=Connection(protocol, details) if protocol else None,
     )
 

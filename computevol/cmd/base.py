@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 LOG = logging.getLogger(__name__)
 DONE, FAILED, USAGE, PENDING, FOUND = range(5)
 Record = dict[str, Any]
+_INTERRUPTED = (
+    "interrupted. What was begun is recorded: run the same command again, or "
+    "recover"
+)
 
 MAPPING = ("state", "device_name", "serial", "attachment_id", "host", "since")
 
@@ -56,6 +61,19 @@ def add_timeout(
     )
 
 
+def _asked(args: Any, outcome: str, why: object) -> list[Record]:
+    """The output when the call as a whole gives no results."""
+    return [
+        {
+            "instance_id": args.instance,
+            "volume_id": volume,
+            "outcome": outcome,
+            "message": str(why),
+        }
+        for volume in getattr(args, "volumes", ())
+    ]
+
+
 def _status(error: ComputeVolError | None) -> int:
     if error is None:
         return DONE
@@ -81,7 +99,10 @@ class Command(lister.Lister):
         "outcome",
         "device_name",
     )
+    #: The outcome of a request that is not finished.
+    pending = "pending"
     status = DONE
+    _interrupted = False
 
     def get_description(self) -> str:
         return self.__doc__ or COMMANDS[self.cmd_name or ""][1]
@@ -125,6 +146,9 @@ class Command(lister.Lister):
                 LOG.error("computevol: no column %r; use %s", column, keys)
                 return USAGE
         super().run(parsed_args)
+        if self._interrupted:
+            self.app.stdout.flush()
+            os._exit(PENDING)  # other threads may be in the middle of a call
         return self.status
 
     def take_action(
@@ -136,7 +160,11 @@ class Command(lister.Lister):
         except ComputeVolError as error:
             LOG.error("computevol: %s", error)
             self.status = _status(error)
-            records = self.refused(parsed_args, error)
+            records = _asked(parsed_args, "failed", error)
+        except KeyboardInterrupt:
+            LOG.error("computevol: %s", _INTERRUPTED)
+            self.status, self._interrupted = PENDING, True
+            records = _asked(parsed_args, self.pending, _INTERRUPTED)
         table = parsed_args.formatter == "table" and not parsed_args.columns
         keys = self.brief if table else self.keys
         return keys, [[each.get(key) for key in keys] for each in records]
@@ -152,18 +180,6 @@ class Command(lister.Lister):
         if self.status != USAGE and (data or parsed_args.formatter != "table"):
             super().produce_output(parsed_args, column_names, data)
         return 0
-
-    def refused(self, args: Any, error: ComputeVolError) -> list[Record]:
-        """The output when the whole call fails."""
-        return [
-            {
-                "instance_id": args.instance,
-                "volume_id": volume,
-                "outcome": "failed",
-                "message": str(error),
-            }
-            for volume in getattr(args, "volumes", ())
-        ]
 
     def report(self, results: Sequence[Result]) -> list[Record]:
         """Say what there is to say of each result, and set the exit code."""

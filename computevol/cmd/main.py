@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import importlib
 import logging
-import os
 import signal
 import sys
 from typing import Any
@@ -138,12 +137,4 @@ def main(argv: list[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     Program.LOG = logging.getLogger("computevol.cmd")
     status = Program().run(sys.argv[1:] if argv is None else argv)
-    if status == 130:  # cliff's word for an interrupt
-        print(
-            "computevol: interrupted. What was begun is recorded: run the "
-            "same command again, or recover",
-            file=sys.stderr,
-            flush=True,
-        )
-        os._exit(3)  # other volumes' threads may be in the middle of a call
-    return status
+    return 3 if status == 130 else status  # cliff's word for an interrupt

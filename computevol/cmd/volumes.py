@@ -59,6 +59,8 @@ def _result_of(call: Callable[[], Result]) -> list[Result]:
 
 
 class Attach(Command):
+    pending = "attach-pending"
+
     def add_arguments(self, parser: Parser) -> None:
         add_instance(parser)
         _add_volumes(parser, "+")
@@ -97,6 +99,8 @@ class Attach(Command):
 
 
 class Detach(Command):
+    pending = "detach-pending"
+
     def add_arguments(self, parser: Parser) -> None:
         add_instance(parser)
         _add_volumes(parser, "+")

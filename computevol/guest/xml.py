@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -31,6 +31,11 @@ def _source(element: Element | None) -> str | None:
     return next(filter(None, names), None)
 
 
+def _chain(element: Element) -> Iterator[Element]:
+    while (below := element.find("backingStore")) is not None:
+        yield (element := below)
+
+
 def _disk(element: Element) -> Disk:
     address = element.find("address")
     order = _attribute(element, "boot", "order")
@@ -46,6 +51,7 @@ def _disk(element: Element) -> Disk:
         boot_order=int(order) if order else None,
         address=() if address is None else tuple(address.attrib.items()),
         secret=_attribute(element, ".//encryption/secret", "uuid"),
+        backing=tuple(filter(None, map(_source, _chain(element)))),
         mirror=_source(copying),
         mirror_ready=copying is not None and copying.get("ready") == "yes",
     )

@@ -202,7 +202,8 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
             "start the guest, or finish the attach"
         )
     volume = adoption.volume_of(job)
-    up.check_volume(job, up.Wish(goal=Goal.ATTACHED), volume, everywhere)
+    wish = up.Wish(goal=Goal.ATTACHED, zone=old.zone)
+    up.check_volume(job, wish, volume, everywhere)
     before = job.patiently(
         lambda: parts.cinder.volume(job.call, old.volume_id)
     )
@@ -219,6 +220,8 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
         alias=old.alias,
         boot_index=old.boot_index,
         tag=old.tag,
+        zone=old.zone,
+        volume_name=old.volume_name,
         read_only=old.read_only,
         delete_on_termination=old.delete_on_termination,
     )
@@ -260,8 +263,8 @@ def _check_pair(
     for volume in (before, after) if before.multiattach else ():
         row = old.but(volume_id=volume.id, home=volume.home)
         for other in adoption.listing(job, row):
-            writes = volume is after or not other.read_only
-            if other.id not in old.held and writes:
+            # Cinder can show a guest that writes as read-only.
+            if other.id not in old.held:
                 raise Conflict(
                     f"instance {other.instance_id} has volume {volume.id} "
                     "too, and the copy would miss or ruin what it does; "

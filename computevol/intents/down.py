@@ -93,7 +93,10 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
         if row.boot_index == 0 and has and not asked:
             raise leftovers.root_disk()
         seen = seen.but(guest=guest)
-    new = nova.revisit(job, row).lowered(goal)
+    new = nova.revisit(job, row)
+    if seen.guest and seen.guest.has_disk:
+        new = new.but(unused=False)
+    new = new.lowered(goal)
     new = new.but(force=new.force or job.force)
     if fenced:
         theirs = fencing.take_over(job, new, fenced)

@@ -33,6 +33,7 @@ _CARRIED = (
     "alias",
     "boot_index",
     "tag",
+    "volume_name",
     "read_only",
     "delete_on_termination",
 )
@@ -60,7 +61,10 @@ def rise(job: Job, wish: Wish) -> Result:
     siblings = common.instance_rows(job)
     if wish.recipe:
         for made in siblings:
-            if made.former_id == job.volume_id and made.goal is not Goal.GONE:
+            whole = not (
+                made.recipe or made.replaces or made.goal is Goal.GONE
+            )
+            if whole and made.volume_name == wish.recipe.name:
                 job.unlock()
                 job.volume_id = made.volume_id
                 return rise(job, dataclasses.replace(wish, recipe=None))
@@ -76,11 +80,15 @@ def rise(job: Job, wish: Wish) -> Result:
         return _resume(job, wish, row, domain, everywhere)
 
     row = rows.new_row(parts, job.instance_id, job.volume_id).but(
-        goal=wish.goal, fallback=Goal.GONE, renew=True, home=home
+        goal=wish.goal,
+        fallback=Goal.GONE,
+        renew=True,
+        home=home,
+        zone=wish.zone,
     )
     seen = Observation()
     if wish.recipe:
-        row = _to_create(job, wish, row, wish.recipe)
+        row = _to_create(row, wish.recipe)
     else:
         volume = adoption.volume_of(job)
         check_volume(job, wish, volume, everywhere)
@@ -101,15 +109,13 @@ def rise(job: Job, wish: Wish) -> Result:
     return results.conclude(run.go(), wish.goal, results.words_for(wish.goal))
 
 
-def _to_create(job: Job, wish: Wish, row: Row, recipe: NewVolume) -> Row:
-    source = "snapshot" if recipe.snapshot_id else "image"
-    zone = wish.zone or job.parts.zone
+def _to_create(row: Row, recipe: NewVolume) -> Row:
+    copied = "snapshot" if recipe.snapshot_id else recipe.image_id and "image"
     return row.but(
         recipe=recipe,
-        zone=None if job.parts.cross_az_attach else zone,
-        source_type=source
-        if recipe.snapshot_id or recipe.image_id
-        else "blank",
+        unused=True,
+        volume_name=recipe.name,
+        source_type=copied or "blank",
         snapshot_id=recipe.snapshot_id,
         image_id=recipe.image_id,
     )
@@ -240,8 +246,10 @@ def _resume(
     higher = LADDER.index(wish.goal) > LADDER.index(row.goal)
     if not (higher and row.goal is Goal.RESERVED):
         _refuse_other_options(row, wish)
+    elif row.read_only and wish.options.get("read_only") is False:
+        _refuse_other_options(row, wish)  # Cinder's attachment says so too
     if wish.goal is Goal.RESERVED and row.goal is not Goal.RESERVED:
-        if row.attachment_id:
+        if row.attachment_id and not wish.fenced:
             return results.result(job, words.already, row)
     new = row.but(
         state=State.ATTACHING if row.at_rest else row.state, renew=True
@@ -252,7 +260,9 @@ def _resume(
         new = new.but(goal=Goal.CONNECTED)  # it is about to be defined anew
     if higher and row.goal is Goal.RESERVED:
         moving_from = wish.moving_from or row.moving_from
-        moving = dataclasses.replace(wish, moving_from=moving_from)
+        moving = dataclasses.replace(
+            wish, moving_from=moving_from, zone=wish.zone or row.zone
+        )
         if parts.cross_az_attach or row.recipe:
             _check_holders(job, moving, row.multiattach, everywhere)
         else:
@@ -267,12 +277,14 @@ def _resume(
         )
         if bus != row.disk_bus or clash:
             new = new.but(device_name=None, address=())
-        new = new.but(**wish.options)
+        new = new.but(zone=moving.zone, **wish.options)
+    elif wish.fenced:
+        new = _moved(job, wish, new, everywhere)
     guest = ownership.view(parts.host, new, domain)
     run = Run(job, row, new, Observation(guest=guest))
     if higher and row.goal is Goal.RESERVED:
         _record_with_name(run, wish, domain, common.instance_rows(job))
-    elif higher:
+    elif higher or wish.fenced:
         common.record(run)
     run.go()
     blind = run.seen.failed is Step.LOOK_AT_CINDER and not run.recorded

@@ -79,6 +79,8 @@ class BlockDeviceMapping:
     destination_type: str = "volume"
     snapshot_id: str | None = None
     image_id: str | None = None
+    #: The name of the :class:`NewVolume` that it began as.
+    volume_name: str | None = None
     #: In GiB.
     volume_size: int | None = None
     volume_type: str | None = None

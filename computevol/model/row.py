@@ -55,6 +55,8 @@ class Row(BlockDeviceMapping):
     #: Another host has taken over, on the word that this row's is down.
     fenced: bool = False
     moving_from: str | None = None
+    #: The instance's availability zone, if the caller named it.
+    zone: str | None = None
     growing: bool = False
     #: It is on its way down only to get new connection details.
     refreshing: bool = False
@@ -68,7 +70,8 @@ class Row(BlockDeviceMapping):
 
     # A volume that we create. Until it exists, volume_id is a stand-in.
     recipe: NewVolume | None = None
-    zone: str | None = None
+    #: No caller has been given it, and no guest: it goes with the row.
+    unused: bool = False
     unready: bool = False
     #: The disk's earlier volume id, by which a repeated request finds it.
     former_id: str | None = None
@@ -140,15 +143,10 @@ class Row(BlockDeviceMapping):
         clean = self.state in (State.RESERVED, State.RELEASING)
         return self.link is not None and not clean
 
-    @property
-    def ours_to_delete(self) -> bool:
-        """Whether we create the volume, and no caller has been given it."""
-        return self.source_type != "volume" and self.fallback is Goal.GONE
-
     def lowered(self, goal: Goal) -> Row:
         """The row once a goal of ``gone`` or ``reserved`` is asked for."""
         clean = self.state in (State.RESERVED, State.RELEASING)
-        unwanted = goal is Goal.GONE and self.ours_to_delete
+        unwanted = goal is Goal.GONE and self.unused
         return self.but(
             goal=goal,
             state=State.RELEASING if clean else State.DETACHING,

@@ -41,7 +41,6 @@ class Attachment:
     #: ``reserved``, ``attaching``, ``attached``...
     status: str
     connection: Connection | None = None
-    read_only: bool = False
     #: Whether it is connected to this host; None if Cinder will not say.
     here: bool | None = None
     #: The host that it is connected to, when known.
@@ -157,9 +156,16 @@ class Disk:
     address: tuple[tuple[str, str], ...] = ()
     #: The UUID of its LUKS secret.
     secret: str | None = None
+    #: What lies under its source, as after an external snapshot.
+    backing: tuple[str, ...] = ()
     #: The source that it is being copied to.
     mirror: str | None = None
     mirror_ready: bool = False
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """All that QEMU opens for it."""
+        return tuple(filter(None, (self.source, self.mirror, *self.backing)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -56,6 +56,8 @@ def look(run: Run) -> None:
     guest = ownership.view(run.parts.host, run.row, domain)
     closed = run.seen.closed and not guest.live
     run.seen = run.seen.but(guest=guest, closed=closed)
+    if run.row.unused and guest.has_disk:
+        run.row = run.row.but(unused=False)
 
 
 def review(run: Run) -> None:
@@ -146,9 +148,15 @@ def await_release(run: Run) -> None:
 
 
 def _intrusion(guest: GuestView) -> str:
+    disk = _disk(guest.intruder)
+    if disk.backing:
+        return (
+            f"the guest's disk {disk.target} is a snapshot on top of this "
+            "volume; merge it first, with virsh blockcommit --active --pivot"
+        )
     return (
-        f"the guest's disk {_disk(guest.intruder).target} reads this volume, "
-        "but has neither its serial nor its alias; remove that disk by hand"
+        f"the guest's disk {disk.target} reads this volume, but has neither "
+        "its serial nor its alias; remove that disk by hand"
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from computevol import ownership, rows
@@ -42,9 +43,10 @@ def look(run: Run) -> None:
 def create(run: Run) -> None:
     row = run.row
     assert row.recipe is not None
+    zone = None if run.parts.cross_az_attach else row.zone or run.parts.zone
     with may_land(run, Late.CONNECT):
         made = run.parts.cinder.create_volume(
-            run.job.call, row.recipe, row.zone, row.uuid, row.home
+            run.job.call, row.recipe, zone, row.uuid, row.home
         )
     _made(run, made)
 
@@ -71,9 +73,10 @@ def delete(run: Run) -> None:
     try:
         run.parts.cinder.delete_volume(run.job.call, run.row.volume_id)
     except Conflict as error:
-        run.problem = Conflict(
-            f"the volume is released, but not deleted: {error}"
-        )
+        raise Conflict(
+            f"the volume is released, but not deleted: {error}; remove what "
+            "holds it, or keep it with volume-detach --forget"
+        ) from error
 
 
 def finish_migration(run: Run) -> None:
@@ -91,9 +94,16 @@ def finish_migration(run: Run) -> None:
                 raise Unavailable(
                     f"the old volume is not released yet: {other.error}"
                 )
-    volume_id = parts.cinder.finish_migration(
-        run.job.call, row.migration, row.volume_id, failed=failed
-    )
+    if row.late and not is_due(run):
+        # Two of these calls at once swap the records twice, and delete the
+        # storage that is in use. The new id goes once the first has landed.
+        with contextlib.suppress(NotFound):
+            parts.cinder.volume(run.job.call, row.volume_id)
+            raise Waiting("Cinder may still be ending its migration")
+    with may_land(run, Late.CONNECT):
+        volume_id = parts.cinder.finish_migration(
+            run.job.call, row.migration, row.volume_id, failed=failed
+        )
     if volume_id != row.volume_id and not failed:
         _rename(run, volume_id)
     run.forget_shared()

@@ -43,6 +43,7 @@ MAPPINGS = sa.Table(
     sa.Column("destination_type", sa.String(32), nullable=False),
     sa.Column("snapshot_id", sa.String(64)),
     sa.Column("image_id", sa.String(64)),
+    sa.Column("volume_name", sa.Text),
     sa.Column("volume_size", sa.Integer),
     sa.Column("volume_type", sa.Text),
     # NULL for a debt, which takes it out of both rules below: MariaDB has no

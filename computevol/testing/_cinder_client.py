@@ -225,7 +225,6 @@ class CinderClient:
             instance_id=attachment.instance_id,
             status=attachment.status,
             connection=attachment.connection if details else None,
-            read_only=attachment.read_only and details,
             here=here,
             host=self._host if here else host,
         )

@@ -194,10 +194,7 @@ def test_who_may_reserve_again(side):
     first = side.reserve(volume)
     revision = side.api.volume(CALL, volume).revision
     second = side.reserve(volume, read_only=True)
-    assert [(a.id, a.read_only) for a in side.listed(volume)] == [
-        (second, True),
-        (first, False),
-    ]
+    assert [a.id for a in side.listed(volume)] == [second, first]
     assert side.api.volume(CALL, volume).revision == revision
     with pytest.raises(Refused):
         side.reserve(volume, OTHER)

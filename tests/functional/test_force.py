@@ -2,6 +2,7 @@
 
 import uuid
 
+import libvirt
 import pytest
 
 import computevol
@@ -214,3 +215,20 @@ def test_events_become_notifications(configure, guest, volume, caplog):
     assert '"force_detach": true' in caplog.text
     assert "password" not in caplog.text
     assert Command(config)("volume-attachments").code == 0
+
+
+def test_a_volume_under_an_external_snapshot_stays(
+    cloud, manager, guest, volume, tmp_path
+):
+    manager.attach(guest.id, volume)
+    guest.domain.snapshotCreateXML(
+        "<domainsnapshot><disks><disk name='vdb' snapshot='external'>"
+        f"<source file='{tmp_path}/overlay'/></disk></disks></domainsnapshot>",
+        libvirt.VIR_DOMAIN_SNAPSHOT_CREATE_DISK_ONLY
+        | libvirt.VIR_DOMAIN_SNAPSHOT_CREATE_NO_METADATA,
+    )
+    with pytest.raises(computevol.Pending, match="blockcommit"):
+        manager.detach(guest.id, volume, force=True)
+    assert cloud.exports(volume) == [HOST]
+    guest.unplug("vdb")
+    assert manager.detach(guest.id, volume).outcome == "detached"

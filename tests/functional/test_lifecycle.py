@@ -286,3 +286,19 @@ def test_a_reset_state_gives_no_second_guest_the_volume(
     with pytest.raises(computevol.Conflict, match=stopped.id):
         manager.attach(second.id, volume)
     assert places(second, volume) == NOWHERE.but(exports=(HOST,))
+
+
+def test_a_refused_delete_stays_owed(cloud, manager, instance, volume):
+    body = {"snapshot": {"volume_id": volume}}
+    snapshot = cloud.call("POST", "/snapshots", body, user="demo")["snapshot"]
+    manager.reserve(instance, volume, delete_on_termination=True)
+    (result,) = manager.teardown(instance)
+    assert result.outcome == "release-pending"
+    assert "--forget" in result.message
+
+    path = f"/snapshots/{snapshot['id']}"
+    eventually(lambda: cloud.request("DELETE", path).status_code == 404)
+    assert [each.outcome for each in manager.teardown(instance)] == [
+        "detached"
+    ]
+    eventually(lambda: cloud.volume(volume) is None)

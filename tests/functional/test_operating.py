@@ -114,3 +114,11 @@ def test_beside_an_agents_own_loop_options_and_connections(
     )
     assert printed.split() == ["attached", "detached"]
     assert not (tmp_path / "state/computevol.sqlite").exists()
+
+
+@pytest.mark.parametrize("option", [{"insecure": "maybe"}, {"timeout": -1}])
+def test_a_bad_session_option_is_named(configure, option):
+    run = Command(configure(cinder=option))("doctor")
+    assert run.code == 2
+    assert next(iter(option)) in run.stderr
+    assert "/proc" not in run.stderr

@@ -161,13 +161,13 @@ def test_a_signal_leaves_a_record(
         go_on.wait(60)
 
     proxy.on(*CREATE, times=2, after=hold)
-    process = command.start("volume-attach", guest.id, *volumes)
+    process = command.start("volume-attach", guest.id, *volumes, "-f", "json")
     assert reached.acquire(timeout=60) and reached.acquire(timeout=60)
     process.send_signal(number)
     run = command.finish(process)
     go_on.set()
     assert run.code == 3
-    assert "same command again" in run.stderr
+    assert [row["outcome"] for row in run.rows] == ["attach-pending"] * 2
     assert [each.outcome for each in manager.recover()] == ["attached"] * 2
     assert places(guest, volume) == ATTACHED
 
@@ -286,3 +286,31 @@ def test_cinder_calls_overlap_within_their_bound(
     results = manager.attach_many(hypervisor.define().id, volumes)
     assert [each.outcome for each in results] == ["attached"] * 4
     assert max(most) == 2
+
+
+def test_a_retry_inside_a_handler_still_knows_a_timeout(
+    proxy, make_manager, guest, volume
+):
+    """The refusal that the caller is handling is not this call's cause."""
+    manager = make_manager(cinder={"timeout": 1})
+    manager.attach(guest.id, volume)
+    proxy.on("DELETE", forward=True, stall=3)
+    try:
+        with proxy.outage():
+            manager.extend(guest.id, volume, timeout=0)
+    except computevol.Pending as pending:
+        assert "cannot reach" in str(pending)
+        try:
+            raise pending.__cause__
+        except computevol.Unavailable:
+            result = manager.detach(guest.id, volume)
+    assert "settle_time" in result.message
+
+
+def test_a_catalog_without_cinder_keeps_no_disk_in_a_guest(
+    make_manager, manager, places, guest, volume
+):
+    manager.attach(guest.id, volume)
+    lost = {"endpoint_override": None, "catalog_info": "none::publicURL"}
+    result = make_manager(cinder=lost).detach(guest.id, volume)
+    assert (result.outcome, places(guest, volume)) == ("release-pending", OWED)

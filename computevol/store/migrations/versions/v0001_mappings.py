@@ -54,6 +54,7 @@ def upgrade() -> None:
         sa.Column("destination_type", sa.String(32), nullable=False),
         sa.Column("snapshot_id", sa.String(64)),
         sa.Column("image_id", sa.String(64)),
+        sa.Column("volume_name", sa.Text),
         sa.Column("volume_size", sa.Integer),
         sa.Column("volume_type", sa.Text),
         sa.Column("live", sa.Boolean),

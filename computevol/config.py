@@ -36,7 +36,9 @@ def _text(path: str) -> str:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
-    return _INDENT.sub("", re.sub(r"\r\n?", "\n", text))
+    text = _INDENT.sub("", re.sub(r"\r\n?", "\n", text))
+    text = re.sub(r"^[#;].*", "#", text, flags=re.M)
+    return re.sub(r"^\w+(?=\s*=)", lambda m: m[0].lower(), text, flags=re.M)
 
 
 def _paths(files: Sequence[Path] | None, folders: Sequence[Path]) -> list[str]:
@@ -61,8 +63,13 @@ def _parse(conf: cfg.ConfigOpts, texts: list[tuple[str, str]]) -> None:
         names = {}
         for path, text in texts:
             file = stack.enter_context(open(os.memfd_create("config"), "w"))
-            file.reconfigure(errors="replace")
-            file.write(text)
+            try:
+                file.write(text)
+            except UnicodeEncodeError:
+                raise ConfigurationError(
+                    f"{path} has a character that the locale lacks; set "
+                    "LC_ALL=C.UTF-8"
+                ) from None
             file.flush()
             names[f"/proc/self/fd/{file.fileno()}"] = path
         try:
@@ -115,7 +122,12 @@ def load(
         for group, members in options.GROUPS.items():
             values = conf if group == "DEFAULT" else conf[group]
             for option in members:
-                values[option.dest]
+                value = str(values[option.dest])
+                if not option.secret and re.search(r"\s[#;]", value):
+                    raise ConfigurationError(
+                        f"[{group}] {option.dest} is {value!r}; put the "
+                        "comment on a line of its own"
+                    )
     if not conf.host:
         raise ConfigurationError("[DEFAULT] host is empty; name this host")
     return conf

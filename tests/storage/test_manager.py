@@ -5,7 +5,6 @@ disk needs no answer from its guest, and QEMU itself does the reads and writes.
 """
 
 import concurrent.futures
-import itertools
 import os
 import pathlib
 import types
@@ -247,17 +246,19 @@ def test_an_encrypted_lun(manager, cloud, guests, hypervisor):
     assert_gone(manager, cloud, volume)
 
 
-def test_swap_from_transport_to_transport(manager, cloud, guests, make_volume):
+@pytest.mark.parametrize("kinds", ["iscsi-nvme", "nvme-nfs", "nfs-iscsi"])
+def test_swap(manager, cloud, guests, make_volume, kinds):
     guest = guests[0]
-    volumes = [make_volume(kind) for kind in ("iscsi", "nvme", "nfs", "iscsi")]
-    manager.attach(guest.id, volumes[0].id, **SCSI)
+    old, new = map(make_volume, kinds.split("-"))
+    for volume in (old, new):
+        volume.grow(4 << 20)  # Small, as copying is slow here.
+    manager.attach(guest.id, old.id, **SCSI)
     write(guest, "e")
-    for old, new in itertools.pairwise(volumes):
-        manager.swap(guest.id, old.id, new.id, timeout=300)
-        assert read(new.file, 3) == b"eee"
-        assert cloud.attachments(old.id) == []
-    manager.detach(guest.id, volumes[-1].id, timeout=300)
-    assert_gone(manager, cloud, *volumes)
+    manager.swap(guest.id, old.id, new.id, timeout=60)
+    assert read(new.file, 3) == b"eee"
+    assert cloud.attachments(old.id) == []
+    manager.detach(guest.id, new.id, timeout=300)
+    assert_gone(manager, cloud, old, new)
 
 
 def test_the_attachment_was_deleted_first(manager, cloud, guests, make_volume):

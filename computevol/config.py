@@ -76,10 +76,10 @@ def _parse(conf: cfg.ConfigOpts, texts: list[tuple[str, str]]) -> None:
             conf([], default_config_files=[*names], default_config_dirs=[])
         except cfg.ConfigFileParseError as error:
             # The rest of its text is the line, which may hold a password.
-            where = re.match(r"at line \d+", error.msg or "")
+            where = re.search(r":(\d+), ", str(error))
             raise ConfigurationError(
-                f"cannot read {names.get(error.config_file)} "
-                f"{where[0] if where else ''}; a config file has only "
+                f"cannot read {names.get(error.config_file)}, line "
+                f"{where[1] if where else '?'}; a config file has only "
                 "[section], name = value and # comment lines"
             ) from None
 
@@ -91,12 +91,8 @@ def reading() -> Iterator[None]:
         yield
     except cfg.NoSuchOptError:
         raise ConfigurationError(
-            "a value in the configuration names an unknown $variable; write "
-            "$$ for a dollar sign"
-        ) from None
-    except RecursionError:
-        raise ConfigurationError(
-            "a $variable in the configuration names itself; give it a value"
+            "a value in the configuration names a $variable that has none; "
+            "write $$ for a dollar sign"
         ) from None
     except (cfg.Error, ValueError) as error:
         text = re.sub(r" from LocationInfo\(.*?'\)", "", str(error))

@@ -33,7 +33,7 @@ def test_it_reads_as_the_clean_one(tmp_path, content):
     ("content", "said"),
     [
         (b"[DEFAULT]\nhost = a  # ours\n", "line of its own"),
-        (b"[DEFAULT]\nhost = $host\n", "names itself"),
+        (b"[DEFAULT]\nhost = $host\n", "has none"),
         (b"[cinder]\n\npassword hunter2\n", "line 3"),
         (b"[store]\nconnection = mysql://u:a$hunter2@h/db\n", "dollar"),
     ],

@@ -164,6 +164,8 @@ class CinderClient:
         self.check(call, admin=True)
         if self._cinder.status(new_id) == "deleted":
             return old_id
+        if self._cinder.status(old_id) == "deleted":
+            return new_id
         return self._cinder._finish_migration(old_id, new_id, failed)
 
     def all_attachments(

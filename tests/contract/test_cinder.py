@@ -387,6 +387,7 @@ def test_without_a_migration_the_new_volume_keeps_its_id(side):
 
     assert side.api.finish_migration(CALL, old, new, failed=False) == new
     assert side.api.finish_migration(CALL, old, UNKNOWN, failed=False) == old
+    assert side.api.finish_migration(CALL, UNKNOWN, new, failed=False) == new
     assert side.state(new) == ("in-use", ["attached"], [HERE])
 
 

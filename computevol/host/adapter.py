@@ -12,12 +12,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from computevol.exceptions import Conflict, Unavailable
-from computevol.host import protocols
+from computevol.host import luks, protocols
 from computevol.host.brick import Brick
 from computevol.host.driver import Driver
 from computevol.host.errors import mask, translated
 from computevol.host.system import System
-from computevol.model import Connection, Device, Footprint, Link
+from computevol.model import Connection, Device, Encryption, Footprint, Link
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -29,9 +29,9 @@ class BrickHost:
     def __init__(self, conf: cfg.ConfigOpts, *, root: str = "/") -> None:
         self._conf = conf
         self._system = System(root)
-        brick = Brick(conf)
+        self._brick = Brick(conf)
         self._drivers = {
-            name: driver(conf, self._system, brick)
+            name: driver(conf, self._system, self._brick)
             for name, driver in protocols.drivers().items()
         }
         self._connector: dict[str, Any] | None = None
@@ -106,6 +106,15 @@ class BrickHost:
         driver, name = self._driver(connection)
         with translated(f"read the new size of {name}", connection.data):
             return driver.extend(connection.data, device)
+
+    def format_blank(
+        self, device: Device, encryption: Encryption, passphrase: bytes
+    ) -> None:
+        # Cinder formats the files and images that it makes.
+        if device.source.kind == "block":
+            path = device.source.name
+            with translated(f"format {path}"):
+                luks.format_blank(self._brick, path, encryption, passphrase)
 
     def inventory(self) -> list[tuple[Connection, Footprint]]:
         with translated("list the host's devices"):

@@ -137,7 +137,7 @@ class Block(Driver):
         found = self.find(data, record)
         if found.disks and not force:
             self._refuse_if_used(found)
-            self._flush(data, record, found)
+            self.flush(data, record, found)
         # Maps go first. Once its paths have gone, nothing but the record
         # ties a map to the volume.
         for name in found.maps + found.leaked:
@@ -203,7 +203,7 @@ class Block(Driver):
             return f"process {match[1]} has {match[2]} open for writing"
         return None
 
-    def _flush(self, data: Details, record: Record, found: Found) -> None:
+    def flush(self, data: Details, record: Record, found: Found) -> None:
         for disk in found.top:
             try:
                 self.brick.run(

@@ -84,13 +84,15 @@ class NVMeOF(Block):
                 for name in self._survey(data, record)[1]:
                     self.brick.run("nvme", "disconnect", "-d", f"/dev/{name}")
 
+    def flush(self, data: Details, record: Record, found: Found) -> None:
+        # With no path, a flush waits for ever behind any read, such as
+        # udev's. Nobody has the disk open for writing, so nothing is lost.
+        if self._live(found):
+            super().flush(data, record, found)
+
     def rescan(self, data: Details, record: Record, found: Found) -> None:
-        for controller in self._controllers():
-            state = f"/sys/class/nvme/{controller.name}/state"
-            if found.disks[0] in controller.disks and (
-                self.system.read(state) == "live"
-            ):
-                self.brick.run("nvme", "ns-rescan", f"/dev/{controller.name}")
+        for name in self._live(found):
+            self.brick.run("nvme", "ns-rescan", f"/dev/{name}")
         nsid = self.system.read(f"/sys/class/block/{found.disks[0]}/nsid")
         self.call("extend_volume", {"ns_id": nsid, **_modern(data)})
 
@@ -116,6 +118,16 @@ class NVMeOF(Block):
                 }
                 found.setdefault(disk, details)["portals"].append(portal)
         return (d for n, d in found.items() if not self.disks.host_use([n]))
+
+    def _live(self, found: Found) -> list[str]:
+        """The controllers through which the volume can be reached."""
+        return [
+            each.name
+            for each in self._controllers()
+            if found.disks[0] in each.disks
+            and self.system.read(f"/sys/class/nvme/{each.name}/state")
+            == "live"
+        ]
 
     def _survey(
         self, data: Details, record: Record

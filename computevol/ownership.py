@@ -154,6 +154,8 @@ def unanswered(
                 return [found]
     # Cinder shows no host for a bare one, such as a failed connect leaves.
     bare = [a for a in bare if a.id not in before]
-    if row.others is None and not changed:
+    if row.others is not None:
+        return bare[-1:]  # any later one is another host's
+    if not changed:
         bare = bare[:-1]  # the volume was reserved before we asked
     return bare[:1]

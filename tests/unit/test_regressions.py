@@ -3,7 +3,7 @@
 import pytest
 
 from computevol import Conflict, Pending
-from computevol.testing import FakeCloud, Fault
+from computevol.testing import Crash, FakeCloud, Fault
 from computevol.testing._faults import Rule, Trouble
 
 
@@ -200,3 +200,17 @@ def test_a_debt_is_paid_though_its_lun_has_gone_to_another_volume(
     manager.recover()
 
     assert manager.mappings(guest.id, debts=True) == []
+
+
+def test_a_lost_reservation_is_not_mistaken_for_a_later_one():
+    cloud = FakeCloud(shared_store=False)
+    instance, volume = cloud.new_id(), cloud.create_volume()
+    cloud.fail("cinder.create", "crash-after")
+    with pytest.raises(Crash):
+        cloud.manager("a").reserve(instance, volume)
+    theirs = cloud.manager("b").reserve(instance, volume).mapping
+
+    cloud.manager("a").detach(instance, volume)
+
+    (left,) = cloud.cinder.attachments(volume)
+    assert left.id == theirs.attachment_id

@@ -6,7 +6,7 @@ from computevol import rows
 from computevol.exceptions import Conflict, NotFound, Unavailable
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
-from computevol.model import Asked, Attachment, Domain, Goal, Row, State
+from computevol.model import Asked, Attachment, Goal, Row, State
 from computevol.runner import Run
 
 
@@ -26,130 +26,192 @@ def root_disk(*, novas: bool = False) -> Conflict:
 def claim(
     job: Job, siblings: list[Row], named: str | None, fenced: str | None
 ) -> Run | str | None:
-    """A run that cleans up, or else perhaps a warning."""
-    parts = job.parts
+    """A run that cleans up, or else perhaps a warning.
+
+    ``named`` is the attachment that the caller means.
+    """
     for row in siblings:
         if job.volume_id in row.held:
             raise adoption.not_a_volume(job, row.volume_id)
-    domain = common.domain_of(job)
-    blank = rows.new_row(parts, job.instance_id, job.volume_id)
-    instance = nova.consult(job, domain)
-    row = nova.leftover(instance, job.volume_id) or blank
-    row = row.but(uuid=blank.uuid, host=blank.host, force=job.force)
-    job.share(job.volume_id, None)
-    listed: tuple[Attachment, ...] | None = None
-    trouble = None
-    try:
-        volume = adoption.volume_of(job)
-        row = rows.with_volume(parts, row, volume)
-        listed = adoption.listing(job, row)
-        if not listed and nova.half_way(job, row, volume):
-            row = row.but(force=True)
-    except (NotFound, Unavailable) as error:
-        trouble = error
-    everywhere = parts.store.rows(volume_id=job.volume_id)
-    owned = {each for other in everywhere for each in other.held}
-    free = [
-        each
-        for each in listed or ()
-        if each.instance_id == job.instance_id and each.id not in owned
-    ]
-    newer = common.live_row(job, everywhere) or (
-        row.nova and named not in (None, row.attachment_id)
-    )
-    if named and (newer or all(each.id != named for each in free)):
-        if named not in row.held:
-            if isinstance(trouble, Unavailable):
-                raise trouble
-            return _stray(job, blank.but(home=row.home), free, named)
-
-    take = [a for a in free if a.connected and (a.here or a.id in row.held)]
-    if domain or named or row.nova:
-        take += [a for a in free if a.connected and a.here is None]
-    take = list({each.id: each for each in take}.values())
-    disks = adoption.unclaimed(job, domain, siblings)
-    readable = not isinstance(trouble, Unavailable)
-    found = nova.rebuild(job, row, domain, disks, take if readable else None)
-    row = found.row
-    novas = instance is not None and not instance.deleted
-    if row.boot_index == 0 and (found.disk or novas):
-        raise root_disk(novas=novas)
-    here = bool(take or found.disk or row.nova or row.connection)
-    away = _away(job, free, take, everywhere, fenced)
-    if away and (not here or (named and named not in [a.id for a in take])):
-        raise Conflict(
-            f"the instance has this volume on {away}; run the command there, "
-            f"or add --fenced {away} if that host is down for certain"
-        )
-    if not away:
-        take += _bare(
-            job, free, domain, sure=bool(named or fenced or row.nova)
-        )
-    if trouble and (found.disk or row.nova):
-        # Cinder's part is found out when it is due.
-        row = row.but(asked=Asked.ANY, attachment_id=None, surplus=row.held)
-    else:
-        row = adoption.holding(row, take)
-    if fenced and not trouble:
-        theirs = fencing.take_over(job, row, fenced)
-        row = row.but(surplus=(*row.surplus, *theirs))
-    if found.doubtful and not (row.held and readable):
-        raise Conflict(
-            f"the guest's disk {found.doubtful.target} bears this volume's "
-            f"serial, but its source {found.doubtful.source} cannot be tied "
-            f"to the volume{f' ({trouble})' if trouble else ''}; check it, "
-            "and remove it by hand if it is this volume"
-        )
-    if not readable and not (found.disk or row.nova):
-        raise trouble  # type: ignore[misc]
-    if here or row.held or (job.force and not trouble):
-        taken = {other.device_name for other in siblings if not other.is_debt}
-        name = None if row.device_name in taken else row.device_name
-        row = row.but(goal=Goal.GONE, state=State.DETACHING, device_name=name)
-        return Run(job, None, row)
-    return _warning(job, listed, domain)
+    scene = _Scene(job, siblings, named, fenced)
+    if named and not scene.is_current(named):
+        if scene.outage:
+            raise scene.outage
+        return _stray(job, scene.blank, scene.free, named)
+    found = scene.rebuild()
+    here = scene.connected_here()
+    traces = bool(here or found.disk or found.row.nova or found.row.connection)
+    row = scene.with_attachments(found, scene.to_release(here, traces))
+    scene.refuse_a_guess(found, row)
+    if not (traces or row.held or (job.force and scene.listed is not None)):
+        return scene.warning()
+    taken = {other.device_name for other in siblings if not other.is_debt}
+    name = None if row.device_name in taken else row.device_name
+    row = row.but(goal=Goal.GONE, state=State.DETACHING, device_name=name)
+    return Run(job, None, row)
 
 
-def _away(
-    job: Job,
-    free: list[Attachment],
-    take: list[Attachment],
-    everywhere: list[Row],
-    fenced: str | None,
-) -> str | None:
-    """Another host on which the instance may be running with the volume."""
-    hosts = [
-        other.host
-        for other in everywhere
-        if other.instance_id == job.instance_id
-        and other.host != job.parts.host_name
-        and not other.fenced
-        and (not other.is_debt)
-    ]
-    others = [a for a in free if a.connected and a not in take]
-    if fenced and any(each.host is None for each in others):
-        named = job.patiently(
-            lambda: job.parts.cinder.attachments(
-                job.call, job.volume_id, None, other_host=fenced
+class _Scene:
+    """What the guest, Nova, Cinder and the other hosts' rows show."""
+
+    def __init__(
+        self,
+        job: Job,
+        siblings: list[Row],
+        named: str | None,
+        fenced: str | None,
+    ) -> None:
+        self.job, self.siblings = job, siblings
+        self.named, self.fenced = named, fenced
+        self.domain = common.domain_of(job)
+        self.instance = nova.consult(job, self.domain)
+        blank = rows.new_row(job.parts, job.instance_id, job.volume_id)
+        row = nova.leftover(self.instance, job.volume_id) or blank
+        self.row = row.but(uuid=blank.uuid, host=blank.host, force=job.force)
+        #: The volume's attachments. None if ``trouble`` says why not.
+        self.listed: tuple[Attachment, ...] | None = None
+        self.trouble: NotFound | Unavailable | None = None
+        job.share(job.volume_id, None)
+        try:
+            self._read_cinder()
+        except (NotFound, Unavailable) as error:
+            self.trouble = error
+        self.blank = blank.but(home=self.row.home)
+        self.everywhere = job.parts.store.rows(volume_id=job.volume_id)
+        owned = {each for other in self.everywhere for each in other.held}
+        #: The instance's attachments that no row holds.
+        self.free = [
+            each
+            for each in self.listed or ()
+            if each.instance_id == job.instance_id and each.id not in owned
+        ]
+
+    def _read_cinder(self) -> None:
+        volume = adoption.volume_of(self.job)
+        self.row = rows.with_volume(self.job.parts, self.row, volume)
+        self.listed = adoption.listing(self.job, self.row)
+        if not self.listed and nova.half_way(self.job, self.row, volume):
+            self.row = self.row.but(force=True)
+
+    @property
+    def outage(self) -> Unavailable | None:
+        return self.trouble if isinstance(self.trouble, Unavailable) else None
+
+    def is_current(self, named: str) -> bool:
+        """Whether it is that attachment, and no newer one, that is used."""
+        if named in self.row.held:
+            return True
+        newer = self.row.nova or common.live_row(self.job, self.everywhere)
+        return not newer and any(each.id == named for each in self.free)
+
+    def connected_here(self) -> list[Attachment]:
+        """Those tied to this host first, then those that may be its own."""
+        connected = [each for each in self.free if each.connected]
+        tied = [a for a in connected if a.here or a.id in self.row.held]
+        if not (self.domain or self.named or self.row.nova):
+            return tied
+        return tied + [
+            each
+            for each in connected
+            if each.here is None and each not in tied
+        ]
+
+    def rebuild(self) -> adoption.Found:
+        disks = adoption.unclaimed(self.job, self.domain, self.siblings)
+        here = None if self.outage else self.connected_here()
+        found = nova.rebuild(self.job, self.row, self.domain, disks, here)
+        novas = self.instance is not None and not self.instance.deleted
+        if found.row.boot_index == 0 and (found.disk or novas):
+            raise root_disk(novas=novas)
+        return found
+
+    def to_release(
+        self, here: list[Attachment], traces: bool
+    ) -> list[Attachment]:
+        """Refuses if the request seems to be meant for another host."""
+        away = self._away(here)
+        if away is None:
+            return here + self._bare()
+        if not traces or self.named not in (None, *(a.id for a in here)):
+            raise Conflict(
+                f"the instance has this volume on {away}; run the command "
+                f"there, or add --fenced {away} if that host is down for "
+                "certain"
             )
-        )
-        others = [a for a in named if a.id in {o.id for o in others}]
-    hosts += [each.host or "another host" for each in others]
-    return next((host for host in hosts if host != fenced), None)
+        return here
 
+    def _away(self, here: list[Attachment]) -> str | None:
+        """Another host on which the instance may be using the volume."""
+        job, fenced = self.job, self.fenced
+        hosts = [
+            other.host
+            for other in self.everywhere
+            if other.instance_id == job.instance_id
+            and other.host != job.parts.host_name
+            and not (other.fenced or other.is_debt)
+        ]
+        others = [a for a in self.free if a.connected and a not in here]
+        if fenced and any(each.host is None for each in others):
+            named = job.patiently(
+                lambda: job.parts.cinder.attachments(
+                    job.call, job.volume_id, None, other_host=fenced
+                )
+            )
+            others = [a for a in named if a.id in {o.id for o in others}]
+        hosts += [each.host or "another host" for each in others]
+        return next((host for host in hosts if host != fenced), None)
 
-def _bare(
-    job: Job, free: list[Attachment], domain: Domain | None, *, sure: bool
-) -> list[Attachment]:
-    """Reservations, which Cinder ties to no host."""
-    bare = [each for each in free if not each.connected]
-    if bare and not (domain or sure or job.force):
-        raise Conflict(
-            "the volume is reserved for the instance, which has no domain "
-            "here and may be shelved or on its way to another host; to "
-            f"release it all the same, add --attachment {bare[0].id}"
-        )
-    return bare
+    def _bare(self) -> list[Attachment]:
+        """Reservations, which Cinder ties to no host."""
+        bare = [each for each in self.free if not each.connected]
+        sure = self.named or self.fenced or self.row.nova or self.job.force
+        if bare and not (self.domain or sure):
+            raise Conflict(
+                "the volume is reserved for the instance, which has no domain "
+                "here and may be shelved or on its way to another host; to "
+                f"release it all the same, add --attachment {bare[0].id}"
+            )
+        return bare
+
+    def with_attachments(
+        self, found: adoption.Found, take: list[Attachment]
+    ) -> Row:
+        row = found.row
+        if self.trouble and (found.disk or row.nova):
+            # Cinder's part is found out when it is due.
+            return row.but(
+                asked=Asked.ANY, attachment_id=None, surplus=row.held
+            )
+        row = adoption.holding(row, take)
+        if self.fenced and not self.trouble:
+            theirs = fencing.take_over(self.job, row, self.fenced)
+            row = row.but(surplus=(*row.surplus, *theirs))
+        return row
+
+    def refuse_a_guess(self, found: adoption.Found, row: Row) -> None:
+        if found.doubtful and (self.outage or not row.held):
+            why = f" ({self.trouble})" if self.trouble else ""
+            raise Conflict(
+                f"the guest's disk {found.doubtful.target} bears this "
+                f"volume's serial, but its source {found.doubtful.source} "
+                f"cannot be tied to the volume{why}; check it, and remove it "
+                "by hand if it is this volume"
+            )
+        if self.outage and not (found.disk or row.nova):
+            raise self.outage
+
+    def warning(self) -> str | None:
+        job = self.job
+        if self.listed is None:
+            return (
+                f"nobody knows volume {job.volume_id}: it may have been "
+                "deleted, or the id is wrong or another project's"
+            )
+        if holders := sorted({str(each.instance_id) for each in self.listed}):
+            return f"the volume is attached to {', '.join(holders)}"
+        if self.domain is None:
+            return f"there is no domain {job.instance_id} here"
+        return None
 
 
 def _stray(
@@ -169,16 +231,3 @@ def _stray(
         )
     debt = row.but(state=State.RELEASING, attachment_id=named)
     return Run(job, None, debt)
-
-
-def _warning(
-    job: Job, listed: tuple[Attachment, ...] | None, domain: Domain | None
-) -> str | None:
-    if listed is None:
-        return (
-            f"nobody knows volume {job.volume_id}: it may have been deleted, "
-            "or the id is wrong or another project's"
-        )
-    if holders := sorted({str(each.instance_id) for each in listed}):
-        return f"the volume is attached to {', '.join(holders)}"
-    return None if domain else f"there is no domain {job.instance_id} here"

@@ -194,8 +194,7 @@ class Cinder(Protocol):
 
 
 class Host(Protocol):
-    """Only ``connector``, ``connect``, ``disconnect`` and ``extend`` may load
-    os-brick, and the last three only for a protocol that needs it."""
+    """Only a change may load os-brick, and only if the protocol needs it."""
 
     def connector(self) -> Mapping[str, Any]:
         """How the storage knows this host."""
@@ -227,6 +226,11 @@ class Host(Protocol):
 
     def extend(self, connection: Connection, device: Device) -> int | None:
         """Make the host see a grown volume. Its bytes, if the host knows."""
+
+    def format_blank(
+        self, device: Device, encryption: Encryption, passphrase: bytes
+    ) -> None:
+        """Give a block device a LUKS header, if it starts with zeros."""
 
     def inventory(self) -> list[tuple[Connection, Footprint]]:
         """Every Cinder-like device and mount on the host, with details that

@@ -74,9 +74,9 @@ def other_guest(hypervisor, guest):
 
 
 @pytest.fixture
-def volume(cloud):
-    """The id of a new volume of the user demo."""
-    return cloud.create_volume()
+def volume(cloud, request):
+    """The id of a new volume of the user demo. A parameter is its type."""
+    return cloud.create_volume(getattr(request, "param", "file"))
 
 
 @pytest.fixture

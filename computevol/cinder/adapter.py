@@ -259,7 +259,10 @@ class CinderApi:
         data = self._ask(call, "GET", f"/volumes/{volume_id}/encryption")
         with parse.shape():
             return Encryption(
-                provider=data["provider"], key_id=data["encryption_key_id"]
+                provider=data["provider"],
+                key_id=data["encryption_key_id"],
+                cipher=data.get("cipher"),
+                key_size=data.get("key_size"),
             )
 
     def create_volume(

@@ -77,6 +77,9 @@ class Volume:
 class Encryption:
     provider: str
     key_id: str
+    #: Such as ``aes-xts-plain64``, with a key of this many bits.
+    cipher: str | None = None
+    key_size: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

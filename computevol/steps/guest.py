@@ -73,6 +73,9 @@ def unlock(run: Run) -> None:
         return
     encryption = parts.cinder.encryption(run.job.call, row.volume_id)
     passphrase = parts.keys.passphrase(run.job.call, encryption)
+    assert row.device is not None
+    if not spec(row, None).read_only:
+        parts.host.format_blank(row.device, encryption, passphrase)
     run.row = row.but(secret=parts.guest.set_secret(row.volume_id, passphrase))
     guest = _guest(run)
     # The definition must name the secret that libvirt has now.

@@ -8,7 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from computevol.exceptions import Conflict, Unavailable
-from computevol.model import GIB, Connection, Device, Footprint, Link, Source
+from computevol.model import (
+    GIB,
+    Connection,
+    Device,
+    Encryption,
+    Footprint,
+    Link,
+    Source,
+)
 from computevol.testing._array import PROTOCOLS, SHARE, Array, Storage
 
 BLOCK = ("iscsi", "fibre_channel", "nvmeof")
@@ -151,6 +159,11 @@ class Kernel:
         if found:
             found.size = storage.size
         return storage.size * GIB
+
+    def format_blank(
+        self, device: Device, encryption: Encryption, passphrase: bytes
+    ) -> None:
+        """The fake array makes no volume without its header."""
 
     def inventory(self) -> list[tuple[Connection, Footprint]]:
         found = []

@@ -191,7 +191,7 @@ def block_device(cloud, volume, tmp_path):
         return subprocess.check_output([*sudo, *arguments], text=True).strip()
 
     data = tmp_path / "data"
-    data.write_bytes(bytes(1 << 20))
+    data.write_bytes(bytes(8 << 20))
     device = as_root("losetup", "--find", "--show", data)
     try:
         owner = os.stat(device).st_uid
@@ -215,3 +215,26 @@ def test_a_local_volume_that_is_a_block_device(
 
     assert places(guest, volume) == NOWHERE
     assert block_device.read_bytes().startswith(b"raw\n")
+
+
+@pytest.mark.parametrize("volume", ["file-encrypted"], indirect=True)
+def test_a_blank_encrypted_device_is_formatted_and_no_other(
+    manager, guest, volume, block_device
+):
+    """LP 1739442: Cinder leaves the header to the first attach."""
+    manager.attach(guest.id, volume)
+    guest.write(volume, "top secret")
+    assert guest.size(volume) > 5 << 20
+    manager.detach(guest.id, volume)
+    assert block_device.read_bytes().startswith(b"LUKS")
+    assert b"top secret" not in block_device.read_bytes()
+    manager.attach(guest.id, volume)
+    assert guest.read(volume) == "top secret"
+    manager.detach(guest.id, volume)
+
+    with open(block_device, "r+b") as file:
+        file.write(bytes(4096))
+    damaged = block_device.read_bytes()
+    with pytest.raises(computevol.Conflict, match="LUKS"):
+        manager.attach(guest.id, volume)
+    assert block_device.read_bytes() == damaged

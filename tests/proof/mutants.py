@@ -75,7 +75,7 @@ MUTANTS = [
     ),
     Mutant(
         4, "another host's reservation is taken for ours", "ownership.py",
-        "if row.others is None and not changed:", NEVER, RULES,
+        "if not changed:", NEVER, RULES,
     ),
     Mutant(
         5, "the status is checked before reserving", "intents/up.py",

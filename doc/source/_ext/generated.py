@@ -1,0 +1,113 @@
+"""Directives for the parts of the manual that are made from the code."""
+
+import argparse
+import collections
+import json
+import pathlib
+import textwrap
+
+import routes
+from sphinx.util.docutils import SphinxDirective
+
+from computevol.audit.kinds import KINDS
+from computevol.cmd.main import COMMANDS, Program
+
+FIGURES = pathlib.Path(__file__).parent.parent / "figures"
+
+
+def table(rows):
+    lines = [".. list-table::", "   :header-rows: 1", ""]
+    for row in rows:
+        for index, cell in enumerate(row):
+            lines.append(f"   {' ' if index else '*'} - {cell}")
+    return "\n".join(lines)
+
+
+def text(value):
+    return str(value).replace("--", "-\\-").replace("*", "\\*")
+
+
+def findings():
+    return table(
+        [("Finding", "Risk", "What is wrong", "What mends it")]
+        + [(f"``{name}``", *map(text, kind)) for name, kind in KINDS.items()]
+    )
+
+
+def commands():
+    program, parts = Program(), []
+    for name, (_, summary) in COMMANDS.items():
+        command = program.command_manager.find_command([name])[0]
+        parser = argparse.ArgumentParser(f"computevol {name}", add_help=False)
+        command(program, None, name).add_arguments(parser)
+        shown = textwrap.indent(parser.format_help(), "   ")
+        parts.append(f".. rubric:: {name}\n\n{summary}\n\n::\n\n{shown}")
+    return "\n".join(parts).replace("\n::\n", "\n.. code-block:: text\n")
+
+
+def diagram():
+    edges = collections.defaultdict(dict)
+    for _, path in routes.all_routes():
+        for before, steps, after in path:
+            edges[before, after].update(dict.fromkeys(steps))
+    lines = ["digraph {", "node [shape=box, style=rounded]"]
+    lines += [f"{each} [style=dashed]" for each in routes.PASSING]
+    for (before, after), steps in edges.items():
+        label = "".join(f" {step}\\l" for step in steps)
+        lines.append(f'{before} -> {after} [label="{label}", fontsize=10]')
+    return ".. graphviz::\n\n" + textwrap.indent("\n".join(lines) + "}", "   ")
+
+
+def steps():
+    return table(
+        [("Request", "Steps, when nothing fails")]
+        + [
+            (name, ", ".join(s for _, some, _ in path[1:] for s in some))
+            for name, path in routes.all_routes()
+        ]
+    )
+
+
+def figures(name):
+    rows = json.loads((FIGURES / f"{name}.json").read_text())
+    return table([rows[0], *(map(text, row.values()) for row in rows)])
+
+
+def plot():
+    """Each side's time, as a multiple of the floor's."""
+    rows = json.loads((FIGURES / "speed.json").read_text())
+    colours = {"floor": "#999", "computevol": "#1b7837", "nova": "#b35806"}
+    shapes, y = [], 0
+    for row in rows:
+        shapes.append(f'<text y="{y + 30}">{row["work"]}</text>')
+        for side, colour in colours.items():
+            times = row[f"{side}, ms"] / row["floor, ms"]
+            shapes.append(
+                f'<rect x="160" y="{y}" width="{times * 50:.0f}" height="14" '
+                f'fill="{colour}"/><text x="{165 + times * 50:.0f}" '
+                f'y="{y + 12}">{side} {times:.2f}</text>'
+            )
+            y += 16
+        y += 12
+    return (
+        f'.. raw:: html\n\n   <svg viewBox="0 0 720 {y}" font-size="12" '
+        f'role="img"><title>Time, as a multiple of the floor</title>'
+        f"{''.join(shapes)}</svg>"
+    )
+
+
+class Generated(SphinxDirective):
+    """``.. generated:: NAME [ARGUMENT]``"""
+
+    required_arguments = optional_arguments = 1
+
+    def run(self):
+        name, *arguments = self.arguments
+        makers = (findings, commands, diagram, steps, figures, plot)
+        make = next(each for each in makers if each.__name__ == name)
+        self.env.note_reread()
+        return self.parse_text_to_nodes(make(*arguments))
+
+
+def setup(app):
+    app.add_directive("generated", Generated)

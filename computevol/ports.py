@@ -257,9 +257,11 @@ class Guest(Protocol):
     def undefine(self, instance_id: str, disk: Disk) -> None:
         """Remove from the saved definition."""
 
-    def unplug(self, instance_id: str, disk: Disk, wait: float) -> bool:
-        """Ask the guest, and wait. True if a QEMU that still runs has closed
-        the disk. The request may complete at any later time."""
+    def unplug(
+        self, instance_id: str, disk: Disk, wait: float, ask: bool = True
+    ) -> bool:
+        """Ask the guest, or only wait. True if a QEMU that still runs has
+        closed the disk. A request may complete at any later time."""
 
     def confirm_closed(self, instance_id: str) -> None:
         """Return once QEMU has closed every disk that has left the XML."""

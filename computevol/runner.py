@@ -60,6 +60,8 @@ class Run:
         self.left_connected = False
         #: Whether an extend found anything to do.
         self.grown = False
+        #: How many waits for the guest have ended with the disk still there.
+        self.vain_waits = 0
         self.ended = False
         #: Whether this run may have changed the store.
         self.recorded = False

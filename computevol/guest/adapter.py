@@ -147,7 +147,9 @@ class LibvirtGuest:
                 if found == disk:
                     domain.detachDeviceFlags(xml.text(element), CONFIG)
 
-    def unplug(self, instance_id: str, disk: Disk, wait: float) -> bool:
+    def unplug(
+        self, instance_id: str, disk: Disk, wait: float, ask: bool = True
+    ) -> bool:
         assert disk.alias is not None  # a running domain names every device
         deadline = time.monotonic() + wait
         with (
@@ -156,7 +158,8 @@ class LibvirtGuest:
             _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
         ):
             with _unless(libvirt.VIR_ERR_DEVICE_MISSING, *_UNDER_WAY, *_GONE):
-                domain.detachDeviceAlias(disk.alias, LIVE)
+                if ask:
+                    domain.detachDeviceAlias(disk.alias, LIVE)
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 told = removed.wait(min(left, _POLL_SECONDS))

@@ -12,8 +12,7 @@ from computevol.model import Disk, DiskSpec, Domain, Goal, GuestView, Row
 if TYPE_CHECKING:
     from computevol.runner import Run
 
-# A guest that is booting loses an unplug request, so it is sent again.
-_RESEND_SECONDS = 2.0
+_WAIT_SECONDS = 2.0
 
 
 def spec(row: Row, domain: Domain | None) -> DiskSpec:
@@ -114,13 +113,24 @@ def undefine(run: Run) -> None:
         _changed(run)  # it may have been started meanwhile, with the disk
 
 
+def _time_to_ask(waits: int) -> bool:
+    """After 0, 2, 4, 8 and 16 s, and then every 16 s.
+
+    A guest that is booting loses a request, so it is sent again. But one that
+    arrives just as the disk goes can crash libvirtd 9.0, so it is sent seldom,
+    and not at 5 to 7 s, when native PCIe hot-plug lets go.
+    """
+    return waits in (1, 2, 4) or waits % 8 == 0
+
+
 def unplug(run: Run) -> None:
     disk = _disk(_guest(run).live)
     run.job.unshare()
     run.forget_shared()
     run.seen = run.seen.but(closed=False)
-    wait = min(run.job.remaining(), _RESEND_SECONDS)
-    if run.parts.guest.unplug(run.row.instance_id, disk, wait):
+    wait = min(run.job.remaining(), _WAIT_SECONDS)
+    ask = _time_to_ask(run.vain_waits)
+    if run.parts.guest.unplug(run.row.instance_id, disk, wait, ask):
         if run.row.adopted:
             _changed(run)  # somebody else may have plugged it twice
         else:
@@ -128,6 +138,7 @@ def unplug(run: Run) -> None:
         return
     look(run)
     if _guest(run).live:
+        run.vain_waits += 1
         raise Waiting(
             f"waiting for the guest to let go of {disk.target}; it cannot "
             "while it is paused, hung or booting",

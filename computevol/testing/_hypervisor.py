@@ -82,14 +82,17 @@ class Hypervisor:
         guest = self._persistent(instance_id)
         guest._saved.remove(_must_find(guest._saved, disk))
 
-    def unplug(self, instance_id: str, disk: Disk, wait: float) -> bool:
+    def unplug(
+        self, instance_id: str, disk: Disk, wait: float, ask: bool = True
+    ) -> bool:
         guest = self.guests.get(instance_id)
         if guest is None or not guest.running:
             return False
         if drive := _find(guest._live, disk):
             if drive.mirror:
                 raise Conflict(f"{disk.target} is in an active block job")
-            guest._ask_to_unplug(drive)
+            if ask:
+                guest._ask_to_unplug(drive)
             self.clock.wait_for_timer(lambda: drive not in guest._live, wait)
             if drive in guest._live or drive not in guest._closing:
                 return False

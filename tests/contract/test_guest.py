@@ -174,6 +174,7 @@ def test_a_request_to_a_paused_guest_completes_later(side):
     side.await_driver(disk)
     side.guest.pause()
 
+    assert not side.api.unplug(side.guest.id, scsi, 0.3, ask=False)
     assert not side.api.unplug(side.guest.id, disk, 0.3)
     assert side.unplug(scsi)
     assert side.look().running

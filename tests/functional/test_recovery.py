@@ -131,18 +131,26 @@ def test_an_older_cinder_is_met_at_its_version(proxy, manager, guest, volume):
 def test_libvirtd_restarts_in_the_middle_of_a_detach(
     hypervisor, make_manager, places, guest, volume
 ):
-    waiting = threading.Event()
-    manager = make_manager(
-        on_event=lambda event: event.phase == "progress" and waiting.set()
-    )
+    killed, back = threading.Event(), threading.Event()
+
+    def on_event(event):
+        if event.phase == "progress" and not killed.is_set():
+            hypervisor.kill()
+            killed.set()
+        elif event.step and killed.is_set() and not back.is_set():
+            back.set()
+            guest.resume()
+            # A request that crossed the removal could crash libvirtd itself.
+            eventually(lambda: not guest.live_disks())
+
+    manager = make_manager(on_event=on_event)
     manager.attach(guest.id, volume)
     guest.write(volume, "seen")
     guest.pause()
     with concurrent.futures.ThreadPoolExecutor() as pool:
         detaching = pool.submit(manager.detach, guest.id, volume, timeout=120)
-        assert waiting.wait(60)
-        hypervisor.restart()
-        guest.resume()
+        assert killed.wait(60)
+        hypervisor.start()
         assert detaching.result().outcome == "detached"
     assert places(guest, volume) == NOWHERE
     # The new connection has events again.

@@ -82,3 +82,22 @@ def test_the_instances_zone_is_remembered(fake_cloud, fake_guest):
     manager.reserve(fake_guest.id, old, availability_zone="z2")
     manager.attach(fake_guest.id, old)
     assert manager.swap(fake_guest.id, old, new).outcome == "done"
+
+
+@pytest.mark.parametrize(
+    ("hears_from", "asked_at"), [(1, 2), (3, 4), (5, 8), (9, 16), (33, 48)]
+)
+def test_a_lost_unplug_is_sent_again_ever_more_seldom(
+    fake_cloud, fake_manager, fake_guest, fake_volume, hears_from, asked_at
+):
+    """Each one may cross the disk's removal, which crashes libvirtd 9.0."""
+    clock = fake_cloud.clock
+    fake_manager.attach(fake_guest.id, fake_volume)
+    fake_guest.deaf, started = True, clock.monotonic()
+    clock.later(hears_from, lambda: setattr(fake_guest, "deaf", False))
+
+    assert (
+        fake_manager.detach(fake_guest.id, fake_volume).outcome == "detached"
+    )
+
+    assert clock.monotonic() - started == pytest.approx(asked_at, abs=0.5)

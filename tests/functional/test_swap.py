@@ -53,18 +53,20 @@ def test_from_a_file_to_ceph(cloud, hypervisor, make_manager, guest, volume):
 
 @pytest.mark.parametrize("ending", ["recover", "detach"])
 def test_a_swap_that_is_cut_short(
-    cloud, manager, places, guest, volume, ending
+    cloud, make_manager, manager, places, guest, volume, ending
 ):
+    def interrupt(event):
+        if event.step == "copy":
+            raise KeyboardInterrupt
+
     new = cloud.create_volume()
     manager.attach(guest.id, volume)
     guest.write(volume, "kept")
-    # An array that is slow enough for the deadline to pass first.
-    guest.domain.setBlockIoTune("vdb", {"total_iops_sec": 1}, 1)
-    with pytest.raises(computevol.Pending):
-        manager.swap(guest.id, volume, new, timeout=0)
+    with pytest.raises(KeyboardInterrupt):
+        make_manager(on_event=interrupt).swap(guest.id, volume, new)
+    assert guest.domain.blockJobInfo("vdb")
     with pytest.raises(computevol.Conflict, match="swap"):
         manager.detach(guest.id, volume)
-    guest.domain.setBlockIoTune("vdb", {"total_iops_sec": 0}, 1)
 
     if ending == "recover":
         manager.recover()

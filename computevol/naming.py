@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import string
+import uuid
 from collections.abc import Iterable, Iterator
 
 from computevol.exceptions import InvalidRequest
-from computevol.model import Domain, Row
+from computevol.model import Disk, Domain, Row
 
 PREFIXES = {"virtio": "vd", "scsi": "sd"}
 _NAME = re.compile(r"(?:/dev/)?([a-z]d[a-z]{1,3})", re.ASCII)
@@ -79,6 +81,15 @@ def free_alias(
     return next(
         a for a in itertools.chain([alias], numbered) if a not in taken
     )
+
+
+def volume_named_by(disk: Disk) -> str | None:
+    """The volume id in a disk's serial or alias, if it has one."""
+    for text in (disk.serial, (disk.alias or "")[3:39]):
+        with contextlib.suppress(ValueError):
+            if text and str(uuid.UUID(text)) == text:
+                return text
+    return None
 
 
 def address(

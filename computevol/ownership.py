@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from computevol import naming
 from computevol.model import (
     Asked,
     Attachment,
@@ -12,6 +13,7 @@ from computevol.model import (
     Footprint,
     GuestView,
     Row,
+    State,
 )
 from computevol.parts import Parts
 from computevol.ports import Host
@@ -31,10 +33,23 @@ def view(host: Host, row: Row, domain: Domain | None) -> GuestView:
     recorded = row.device.source.name if row.device else None
 
     def marked(disk: Disk) -> bool:
-        return bool(
-            (disk.alias and disk.alias == row.alias)
-            or (disk.serial and disk.serial == row.serial)
+        if disk.alias and disk.alias == row.alias:
+            return True
+        # A swapped disk and its first volume differ in the alias's suffix.
+        stem = f"ua-{row.serial}"
+        twins = all(
+            (a or "").startswith(stem) for a in (disk.alias, row.alias)
         )
+        return bool(disk.serial) and disk.serial == row.serial and not twins
+
+    def intrudes(disk: Disk) -> bool:
+        if marked(disk):
+            return any(map(leads_here, disk.backing))
+        # With no device we know only an address, which may have been reused.
+        if row.state is State.DETACHING and row.device is None:
+            if naming.volume_named_by(disk):
+                return False
+        return any(map(reads, (disk.source, *disk.backing)))
 
     def reads(source: str | None) -> bool:
         return bool(source and paths and host.resolve(source) in paths)
@@ -55,12 +70,7 @@ def view(host: Host, row: Row, domain: Domain | None) -> GuestView:
         live=ours(domain.live),
         saved=ours(domain.saved),
         image=ours(domain.image),
-        intruder=_first(
-            disk
-            for disk in domain.disks
-            if (not marked(disk) and reads(disk.source))
-            or any(map(leads_here if marked(disk) else reads, disk.backing))
-        ),
+        intruder=_first(filter(intrudes, domain.disks)),
         original=original,
         copying=_first(d for d in domain.live if leads_here(d.mirror)),
     )

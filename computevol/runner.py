@@ -190,11 +190,13 @@ class Run:
         raise Stale("the mapping changed meanwhile", patience=3, delay=0)
 
     def _write_quietly(self) -> None:
-        for _ in range(2):
+        """A write in doubt is sent again, so that the result can be sure."""
+        for last in (False, False, True):
             try:
-                self.write()
+                return self.write()
             except ComputeVolError as error:
-                if self.ended or not isinstance(error, Stale):
+                again = isinstance(error, Stale | Unanswered)
+                if self.ended or last or not again:
                     self.error = error
                     return
 

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from computevol import ownership
+from computevol import naming, ownership
 from computevol.exceptions import ComputeVolError, NotFound
 from computevol.intents import adoption, nova
 from computevol.job import Job
@@ -146,7 +146,7 @@ class Survey:
                         leads[each.instance_id, path] = each.volume_id
         for domain in self.domains.values():
             for disk in domain.disks:
-                named = adoption.volume_named_by(disk)
+                named = naming.volume_named_by(disk)
                 if named and (domain.id, disk) not in owned:
                     path = self.host.resolve(disk.source)
                     volume_id = leads.get((domain.id, path), named)

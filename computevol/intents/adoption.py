@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-import uuid
 
-from computevol import ownership, rows
+from computevol import naming, ownership, rows
 from computevol.exceptions import (
     ComputeVolError,
     Conflict,
@@ -69,15 +68,6 @@ def listing(job: Job, row: Row) -> tuple[Attachment, ...]:
 
 def bears(disk: Disk, volume_id: str) -> bool:
     return disk.serial == volume_id or disk.alias == f"ua-{volume_id}"
-
-
-def volume_named_by(disk: Disk) -> str | None:
-    """The volume id in a disk's serial or alias, if it has one."""
-    for text in (disk.serial, (disk.alias or "")[3:39]):
-        with contextlib.suppress(ValueError):
-            if text and str(uuid.UUID(text)) == text:
-                return text
-    return None
 
 
 def may_exist(job: Job, volume: Volume, domain: Domain | None) -> bool:
@@ -155,8 +145,9 @@ def _match(
     for connection in details:
         paths = host.look(connection, None).paths
         for disk in disks:
-            if volume_named_by(disk) and host.resolve(disk.source) in paths:
-                return disk, connection
+            if naming.volume_named_by(disk):
+                if host.resolve(disk.source) in paths:
+                    return disk, connection
     return None, None
 
 

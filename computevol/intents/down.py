@@ -96,6 +96,8 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
     new = nova.revisit(job, row)
     if seen.guest and seen.guest.has_disk:
         new = new.but(unused=False)
+    if seen.guest and seen.guest.intruder:
+        seen = Observation()  # it is judged anew on the way down
     new = new.lowered(goal)
     new = new.but(force=new.force or job.force)
     if fenced:

@@ -94,6 +94,7 @@ def finish_migration(run: Run) -> None:
                 raise Unavailable(
                     f"the old volume is not released yet: {other.error}"
                 )
+        _spare_newcomers(run, row.migration)
     if row.late and not is_due(run):
         # Two of these calls at once swap the records twice, and delete the
         # storage that is in use. The new id goes once the first has landed.
@@ -107,6 +108,21 @@ def finish_migration(run: Run) -> None:
     if volume_id != row.volume_id and not failed:
         _rename(run, volume_id)
     run.forget_shared()
+
+
+def _spare_newcomers(run: Run, old_id: str) -> None:
+    """Cinder deletes the old storage, even if it has let somebody attach."""
+    row, cinder, call = run.row, run.parts.cinder, run.job.call
+    for other in cinder.attachments(call, old_id, row.home):
+        if other.id not in row.held:
+            # Once the new id has gone, the old one means the new storage.
+            with contextlib.suppress(NotFound):
+                cinder.volume(call, row.volume_id)
+                raise Conflict(
+                    f"instance {other.instance_id} has attached the old "
+                    f"storage of volume {old_id}, which the migration would "
+                    "delete; detach it there"
+                )
 
 
 def grow(run: Run) -> None:

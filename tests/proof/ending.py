@@ -45,7 +45,9 @@ def _make_way(world, call):
     """End what waits, rightly, for another instance to give a volume up."""
     rows = agreement.all_rows(world.cloud)
     waiting = {r.volume_id for r in rows if r.unfinished and r.multiattach}
+    migrating = {r.migration: r.instance_id for r in rows if r.migration}
     for row in rows:
+        newcomer = migrating.get(row.volume_id) not in (None, row.instance_id)
         # Cinder reserves no multiattach volume beside another's reservation.
         blocks = row.state == "reserved" and row.volume_id in waiting
         # A disconnect of an attach that Cinder had yet to refuse.
@@ -53,7 +55,7 @@ def _make_way(world, call):
             each.instance_id != row.instance_id
             for each in world.cinder.attachments(row.volume_id)
         )
-        if blocks or hopeless:
+        if blocks or hopeless or newcomer:
             call(row.host, "detach", row.instance_id, row.volume_id)
 
 

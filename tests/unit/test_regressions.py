@@ -2,7 +2,7 @@
 
 import pytest
 
-from computevol import Conflict, Pending
+from computevol import Conflict, Pending, Unavailable
 from computevol.testing import Crash, FakeCloud, Fault
 from computevol.testing._faults import Rule, Trouble
 
@@ -214,3 +214,76 @@ def test_a_lost_reservation_is_not_mistaken_for_a_later_one():
 
     (left,) = cloud.cinder.attachments(volume)
     assert left.id == theirs.attachment_id
+
+
+def test_a_migration_is_not_ended_under_a_guest_that_took_the_old_volume(
+    cloud, manager, guest, volume, attached
+):
+    """A late connect can free it, and Cinder would delete its storage."""
+    new = cloud.cinder.start_migration(volume)
+    cloud.fail("cinder.finish_migration", Fault.CRASH)
+    with pytest.raises(Crash):
+        manager.swap(guest.id, volume, new, complete_migration=True)
+    cloud.cinder.reset_status(volume, "available")
+    other, there = cloud.boot_guest(host="other"), cloud.manager("other")
+    there.attach(other.id, volume)
+    other.write(volume, "in use")
+
+    with pytest.raises(Pending, match=other.id):
+        manager.swap(guest.id, volume, new, complete_migration=True)
+
+    assert other.read(volume) == "in use"
+    there.detach(other.id, volume)
+    assert [each.volume_id for each in manager.recover()] == [volume]
+
+
+def test_a_swapped_disk_is_not_taken_for_the_volume_whose_serial_it_bears(
+    cloud, manager, guest
+):
+    """After a reboot, that volume's device gets the disk's stale path."""
+    old, new = (cloud.create_volume(protocol="fibre_channel") for _ in "12")
+    manager.attach(guest.id, old)
+    manager.swap(guest.id, old, new)
+    cloud.host().reboot()
+    manager.attach(guest.id, cloud.create_volume(protocol="fibre_channel"))
+
+    manager.attach(guest.id, old)
+
+    assert list(guest.disks(saved=True)) == ["vdb", "vdc", "vdd"]
+    manager.reconnect(guest.id)
+    guest.start()
+    assert guest.disks()["vdb"] == new
+    assert guest.disks()["vdd"] == old
+
+
+def test_a_volume_that_was_never_connected_leaves_the_heir_of_its_lun(
+    cloud, manager, guest
+):
+    lost, heir = (cloud.create_volume(protocol="fibre_channel") for _ in "12")
+    cloud.fail("host.connect", Fault.CRASH)
+    with pytest.raises(Crash):
+        manager.attach(guest.id, lost)
+    cloud.cinder.delete_attachment(cloud.cinder.attachments(lost)[0].id)
+    manager.attach(guest.id, heir)
+
+    assert manager.detach(guest.id, lost).outcome == "detached"
+
+    guest.write(heir, "still here")
+    assert guest.disks() == {"vdc": heir}
+
+
+def test_a_turn_back_whose_write_is_in_doubt_is_reported_as_a_failure(
+    cloud, guest, volume
+):
+    def on_event(event):
+        if event.step == "settle" and event.operation == "attach":
+            cloud.fail("store.save", Fault.ERROR_AFTER)
+
+    manager = cloud.manager(on_event=on_event)
+    manager.connect(guest.id, volume)
+    cloud.fail("guest.plug", times=9)
+
+    with pytest.raises(Unavailable, match="plug"):
+        manager.attach(guest.id, volume)
+
+    assert [each.state for each in manager.mappings()] == ["connected"]

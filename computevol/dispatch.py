@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import concurrent.futures
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from computevol import arguments, results
 from computevol.exceptions import ComputeVolError, NotFound, Pending
 from computevol.intents import common
 from computevol.job import Job
-from computevol.model import Goal, Outcome, Result
+from computevol.model import Goal, Outcome, Result, Row
 from computevol.parts import Parts
 from computevol.ports import Call
 
@@ -69,6 +70,13 @@ class Dispatch:
             )
         return domain.id
 
+    def scope(
+        self, instance: object, volume: object
+    ) -> tuple[str | None, str | None]:
+        """The ids by which a listing is narrowed, if it is."""
+        volume_id = arguments.optional_id(volume, "volume")
+        return None if instance is None else self.instance(instance), volume_id
+
     def one(self, instance_id: str, volume_id: str, work: Work) -> Result:
         """Raises unless the guest's side is as asked."""
         result = self._attempt(self.job(instance_id, volume_id), work)
@@ -95,6 +103,21 @@ class Dispatch:
             pool.shutdown(wait=False, cancel_futures=True)
             raise
         pool.shutdown()
+        return found
+
+    def each_row(
+        self, rows: list[Row], work: Callable[..., Result | None]
+    ) -> list[Result]:
+        """A swap's new row goes first, as it may change the old one."""
+        found = []
+        for swapping in (True, False):
+            found += self.each(
+                [
+                    (row.instance_id, row.volume_id, partial(work, row=row))
+                    for row in rows
+                    if bool(row.replaces) is swapping
+                ]
+            )
         return found
 
     def _attempt(self, job: Job, work: Work) -> Result | None:

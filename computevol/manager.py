@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from computevol import arguments, naming
+from computevol import arguments
 from computevol.dispatch import Dispatch
-from computevol.exceptions import ComputeVolError, InvalidRequest
+from computevol.exceptions import InvalidRequest
 from computevol.intents import change, common, down, nova, up
 from computevol.model import (
     BlockDeviceMapping,
@@ -18,7 +18,6 @@ from computevol.model import (
     Goal,
     NewVolume,
     Result,
-    Row,
 )
 from computevol.parts import Parts
 
@@ -237,7 +236,7 @@ class VolumeManager:
             delete_on_termination=delete_on_termination,
         )
         instance = call.instance(instance_id)
-        names = _plan_names(call, instance, ids, options)
+        names = up.plan_names(call.job(instance), ids, options)
         wish = partial(
             up.Wish,
             goal=Goal.ATTACHED,
@@ -415,7 +414,7 @@ class VolumeManager:
         """
         call = Dispatch(self._parts, "reconnect", timeout, auth, request_id)
         job = call.job(call.instance(instance_id))
-        return _each_row(call, common.instance_rows(job), change.reconnect)
+        return call.each_row(common.instance_rows(job), change.reconnect)
 
     def teardown(
         self,
@@ -441,7 +440,7 @@ class VolumeManager:
         job = call.job(call.instance(instance_id))
         down.refuse_while_defined(job)
         work = partial(down.teardown, failed_build=failed_build)
-        return _each_row(call, common.instance_rows(job), work)
+        return call.each_row(common.instance_rows(job), work)
 
     def recover(
         self,
@@ -456,7 +455,7 @@ class VolumeManager:
         call = Dispatch(self._parts, "recover", timeout, None, request_id)
         rows = self._parts.store.rows(host=self.host, unfinished=True)
         self._parts.locks.sweep()
-        return _each_row(call, rows, common.recover)
+        return call.each_row(rows, common.recover)
 
     def mappings(
         self,
@@ -470,7 +469,7 @@ class VolumeManager:
         :param debts: also those of which only Cinder's release is owed.
         """
         call = Dispatch(self._parts, "mappings", 0)
-        scope = _scope(call, instance_id, volume_id)
+        scope = call.scope(instance_id, volume_id)
         rows = nova.with_novas_rows(call.job(), *scope)
         return [row.public() for row in rows if debts or not row.is_debt]
 
@@ -492,7 +491,7 @@ class VolumeManager:
 
         call = Dispatch(self._parts, "audit", timeout, None, request_id)
         job = call.job()
-        scope = _scope(call, instance_id, volume_id)
+        scope = call.scope(instance_id, volume_id)
         return audit.audit(job, *scope, all_hosts=all_hosts)
 
     def repair(
@@ -526,44 +525,3 @@ class VolumeManager:
 
 def _given(names: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in names.items() if name != "self"}
-
-
-def _scope(
-    call: Dispatch, instance_id: object, volume_id: object
-) -> tuple[str | None, str | None]:
-    volume = arguments.optional_id(volume_id, "volume")
-    return None if instance_id is None else call.instance(instance_id), volume
-
-
-def _each_row(
-    call: Dispatch, rows: list[Row], work: Callable[..., Result | None]
-) -> list[Result]:
-    """A swap's new row goes first, as it may change the old one."""
-    return [
-        result
-        for swapping in (True, False)
-        for result in call.each(
-            [
-                (row.instance_id, row.volume_id, partial(work, row=row))
-                for row in rows
-                if bool(row.replaces) is swapping
-            ]
-        )
-    ]
-
-
-def _plan_names(
-    call: Dispatch, instance_id: str, ids: list[str], options: dict[str, Any]
-) -> dict[str, str]:
-    """A name for each new volume, so that they come in the order asked."""
-    if len(ids) < 2:
-        return {}
-    job = call.job(instance_id)
-    try:
-        rows = common.instance_rows(job)
-        taken = naming.names_in_use(call.parts.guest.look(instance_id), rows)
-    except ComputeVolError:
-        return {}  # each volume's own job retries, and reports
-    free = naming.free_names(options.get("disk_bus", "virtio"), taken)
-    known = {row.volume_id for row in rows if not row.is_debt}
-    return {volume: next(free) for volume in ids if volume not in known}

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from computevol import naming, ownership, results, rows
-from computevol.exceptions import Conflict, NotFound, Taken
+from computevol.exceptions import ComputeVolError, Conflict, NotFound, Taken
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
 from computevol.model import (
@@ -107,6 +107,23 @@ def rise(job: Job, wish: Wish) -> Result:
     seen = seen.but(guest=ownership.view(parts.host, row, domain))
     run = _record_with_name(Run(job, None, row, seen), wish, domain, siblings)
     return results.conclude(run.go(), wish.goal, results.words_for(wish.goal))
+
+
+def plan_names(
+    job: Job, ids: list[str], options: dict[str, Any]
+) -> dict[str, str]:
+    """A name for each new volume, so that they come in the order asked."""
+    if len(ids) < 2:
+        return {}
+    try:
+        siblings = common.instance_rows(job)
+        domain = job.parts.guest.look(job.instance_id)
+    except ComputeVolError:
+        return {}  # each volume's own job retries, and reports
+    taken = naming.names_in_use(domain, siblings)
+    free = naming.free_names(options.get("disk_bus", "virtio"), taken)
+    known = {row.volume_id for row in siblings if not row.is_debt}
+    return {volume: next(free) for volume in ids if volume not in known}
 
 
 def _to_create(row: Row, recipe: NewVolume) -> Row:

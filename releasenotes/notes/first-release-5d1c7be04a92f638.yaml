@@ -15,4 +15,13 @@ features:
     ``computevol audit`` compares the store, Cinder, the host and the guest,
     and ``computevol repair`` mends what it finds.
   - |
+    Volumes follow an instance through boot, reboot, extend, swap, shelve,
+    migration, evacuation and deletion.
+  - |
+    Ceph, iSCSI, NFS, NVMe over TCP and local volumes work, with multipath,
+    multiattach and LUKS encryption. Fibre Channel has not met hardware.
+  - |
+    On a Nova compute node it mends the volumes of Nova's instances, and
+    updates Nova's database.
+  - |
     The store is SQLite by default, or MariaDB or PostgreSQL for a fleet.

@@ -79,10 +79,11 @@ class _Scene:
         self.blank = blank.but(home=self.row.home)
         self.everywhere = job.parts.store.rows(volume_id=job.volume_id)
         owned = {each for other in self.everywhere for each in other.held}
+        listed: tuple[Attachment, ...] = self.listed or ()
         #: The instance's attachments that no row holds.
         self.free = [
             each
-            for each in self.listed or ()
+            for each in listed
             if each.instance_id == job.instance_id and each.id not in owned
         ]
 

@@ -36,7 +36,7 @@ MUTANTS = [
     ),
     Mutant(
         1, "QEMU is not known to have closed the disk", "planner.py",
-        "if guest.running and not seen.closed:", NEVER, sweep("detach/iscsi"),
+        "if guest.running and not seen.closed:", NEVER, RULES,
     ),
     Mutant(
         1, "a saved image is overlooked", "planner.py",

@@ -7,6 +7,7 @@ import pytest
 import computevol
 from computevol.testing import FakeCloud
 from tests.proof.mutants import MUTANTS
+from tests.proof.rules import Rules
 
 
 @pytest.fixture
@@ -25,6 +26,19 @@ def attached(fake_manager, fake_guest, fake_volume):
 def test_each_mutant_still_fits_the_code(mutant):
     path = pathlib.Path(computevol.__file__).parent / mutant.file
     compile(mutant.applied_to(path.read_text()), path, "exec")
+
+
+def test_a_disk_that_has_only_left_the_xml_keeps_the_device(cloud, attached):
+    manager, guest, volume = attached
+    guest.pause()
+    with pytest.raises(computevol.Pending):
+        manager.detach(guest.id, volume, timeout=1)
+    guest.resume()
+    cloud.clock.advance(guest.unplug_time)
+    assert guest.disks() == {} and guest._closing
+    rules = Rules(cloud)
+    cloud._gate.changed = rules.check
+    assert manager.detach(guest.id, volume).outcome == "detached"
 
 
 def test_a_saved_image_keeps_the_device(cloud, attached):

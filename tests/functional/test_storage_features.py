@@ -1,6 +1,7 @@
 """Ceph, multiattach, encryption and disk settings, on real guests."""
 
 import concurrent.futures
+import subprocess
 
 import libvirt
 import pytest
@@ -122,6 +123,23 @@ def test_the_backend_holds_only_ciphertext(
     assert places(guest, volume) == NOWHERE
     manager.attach(guest.id, volume)
     assert guest.read(volume) == "top secret"
+
+
+def test_ceph_holds_only_ciphertext(ceph, cloud, manager, guest, other_guest):
+    volume = cloud.create_volume("rbd-encrypted")
+    manager.attach(guest.id, volume)
+    guest.write(volume, "top secret")
+    manager.detach(guest.id, volume)
+
+    image = "rbd:{pool}/volume-{0}:id={user}:conf={conf}"
+    read = ("qemu-io", "-r", "-f", "raw", "-c", "read -v 0 2200k")
+    dump = subprocess.check_output(
+        [*read, image.format(volume, **cloud.env["ceph"])], text=True
+    )
+    assert "LUKS" in dump.splitlines()[0]
+    assert "top.secret" not in dump
+    manager.attach(other_guest.id, volume)
+    assert other_guest.read(volume) == "top secret"
 
 
 def test_a_wrong_key_leaves_nothing_and_is_never_shown(

@@ -39,7 +39,7 @@ def test_a_swap_loses_no_write_and_the_disk_can_be_detached(
     assert places(guest, volume).live == ("vdc",)
 
 
-def test_from_a_file_to_ceph(cloud, hypervisor, make_manager, guest, volume):
+def test_to_ceph_and_back(cloud, hypervisor, make_manager, guest, volume):
     hypervisor.add_ceph_secret(cloud)
     new, events = cloud.create_volume("rbd"), []
     manager = make_manager(on_event=events.append)
@@ -49,6 +49,11 @@ def test_from_a_file_to_ceph(cloud, hypervisor, make_manager, guest, volume):
     assert guest.live_disks()[0].source == f"volumes/volume-{new}"
     assert guest.read(volume) == "moved"
     assert any("copying vdb" in (each.message or "") for each in events)
+
+    guest.write(volume, "moved back")
+    manager.swap(guest.id, new, volume)
+    assert guest.live_disks()[0].source == str(cloud.path(volume))
+    assert guest.read(volume) == "moved back"
 
 
 @pytest.mark.parametrize("ending", ["recover", "detach"])

@@ -219,25 +219,17 @@ def test_a_failed_flush_keeps_the_attachment(
     assert_gone(manager, cloud, volume)
 
 
-def test_an_encrypted_lun(manager, cloud, guests, hypervisor):
-    name = f"iscsi-encrypted-{uuid.uuid4()}"
-    specs = {"volume_backend_name": "iscsi"}
-    body = {"volume_type": {"name": name, "extra_specs": specs}}
-    kind = cloud.call("POST", "/types", body)["volume_type"]["id"]
-    encryption = {
-        "provider": "luks",
-        "control_location": "front-end",
-        "cipher": "aes-xts-plain64",
-        "key_size": 256,
-    }
-    cloud.call("POST", f"/types/{kind}/encryption", {"encryption": encryption})
-    guest = guests[0]
-    volume = types.SimpleNamespace(id=cloud.create_volume(name))
-    before = read(cloud.path(volume.id), 4 << 20)
+@pytest.mark.parametrize("kind", ["cinder-iscsi", "nvme", "nfs"])
+def test_encryption(manager, cloud, guests, hypervisor, make_volume, kind):
+    guest, volume = guests[0], make_volume(kind, "-encrypted")
+    if kind == "nfs":  # a file comes with its header, and a LUN may be blank
+        with open(volume.file, "r+b") as file:
+            file.write(read(cloud.path(volume.id), 4 << 20))
+    before = read(volume.file, 4 << 20)
 
     manager.attach(guest.id, volume.id, **SCSI)
     write(guest, "d")
-    after = read(cloud.path(volume.id), 4 << 20)
+    after = read(volume.file, 4 << 20)
     assert after != before
     assert after.startswith(b"LUKS")
     assert b"d" * 16 not in after

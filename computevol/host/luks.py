@@ -23,7 +23,7 @@ def format_blank(
     brick.require("qemu-img")
     brick.run(
         *("qemu-img", "create", "-q", "-f", "luks"),
-        *("--object", "secret,id=key,file=/dev/stdin"),
+        *("--object", "secret,id=key,file=/proc/self/fd/0"),
         *("-o", f"key-secret=key,{_options(encryption)}"),
         *(path, "512"),  # on a device, the size is the device's all the same
         process_input=passphrase,

@@ -36,10 +36,12 @@ def run(scale):
         cloud, hypervisor = lab.cloud, lab.hypervisor()
         config = write_config(folder / "computevol.conf", cloud, hypervisor)
         ids = (hypervisor.define().id, cloud.create_volume())
+        detach = [PROGRAM, "--config-file", config, "volume-detach", *ids]
+        subprocess.run(detach, check=True, capture_output=True)  # the store
         return [
             compare(
                 "volume-detach, nothing to do",
-                [PROGRAM, "--config-file", config, "volume-detach", *ids],
+                detach,
                 [
                     sys.executable,
                     ROOT / "benchmarks/bare_detach.py",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from computevol import naming
@@ -51,6 +52,7 @@ def view(host: Host, row: Row, domain: Domain | None) -> GuestView:
                 return False
         return any(map(reads, (disk.source, *disk.backing)))
 
+    @functools.cache
     def reads(source: str | None) -> bool:
         return bool(source and paths and host.resolve(source) in paths)
 

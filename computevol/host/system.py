@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import errno
+import functools
 import glob
 import os
 import re
@@ -68,15 +69,8 @@ class System:
         except OSError:
             return None
 
-    def mounts(self) -> list[Mount]:
-        found = []
-        for line in self.read("/proc/self/mountinfo").splitlines():
-            head, _, tail = line.partition(" - ")
-            fields, (kind, source, *_) = head.split(" "), tail.split(" ")
-            found.append(
-                Mount(fields[2], _unescape(fields[4]), kind, _unescape(source))
-            )
-        return found
+    def mounts(self) -> tuple[Mount, ...]:
+        return _mounts(self.read("/proc/self/mountinfo"))
 
     def resolve(self, path: str) -> str:
         """Like ``realpath``, but it stays out of remote file systems."""
@@ -97,6 +91,18 @@ class System:
                 done = "/" if target.startswith("/") else done
                 rest[:0] = target.split("/")
         return done
+
+
+@functools.lru_cache(maxsize=1)
+def _mounts(table: str) -> tuple[Mount, ...]:
+    found = []
+    for line in table.splitlines():
+        head, _, tail = line.partition(" - ")
+        fields, (kind, source, *_) = head.split(" "), tail.split(" ")
+        found.append(
+            Mount(fields[2], _unescape(fields[4]), kind, _unescape(source))
+        )
+    return tuple(found)
 
 
 def _unescape(field: str) -> str:

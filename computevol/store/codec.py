@@ -42,7 +42,8 @@ def reader(hint: Any) -> Reader:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         (kind,) = (arg for arg in args if arg is not types.NoneType)
-        some = reader(kind)
+        if (some := reader(kind)) is _as_it_is:
+            return some
         return lambda data: None if data is None else some(data)
     if origin is frozenset or (origin is tuple and args[-1] is ...):
         item = reader(args[0])
@@ -59,12 +60,18 @@ def reader(hint: Any) -> Reader:
         return hint
     if dataclasses.is_dataclass(hint):
         return _dataclass_reader(hint)
-    return lambda data: data
+    return _as_it_is
+
+
+def _as_it_is(data: Any) -> Any:
+    return data
 
 
 def _dataclass_reader(cls: Any) -> Reader:
     hints = typing.get_type_hints(cls)
     fields = {f.name: reader(hints[f.name]) for f in dataclasses.fields(cls)}
+    nested = {n: read for n, read in fields.items() if read is not _as_it_is}
     return lambda data: cls(
-        **{n: read(data[n]) for n, read in fields.items() if n in data}
+        **{n: data[n] for n in fields if n in data}
+        | {n: read(data[n]) for n, read in nested.items() if n in data}
     )

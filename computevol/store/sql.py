@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,7 +19,6 @@ _AS_READ = sa.and_(
 _INSERT = MAPPINGS.insert().inline()
 _UPDATE = MAPPINGS.update().where(_AS_READ)
 _DELETE = MAPPINGS.delete().where(_AS_READ)
-_GET = MAPPINGS.select().where(MAPPINGS.c.uuid == sa.bindparam("uuid"))
 
 
 class SqlStore:
@@ -50,11 +50,12 @@ class SqlStore:
             "volume_id": volume_id,
             "unfinished": unfinished or None,
         }
-        query = MAPPINGS.select().where(
-            *(MAPPINGS.c[k] == v for k, v in wanted.items() if v is not None)
-        )
+        given = {k: v for k, v in wanted.items() if v is not None}
+        query = _select(*given)
         found = self._database.read(
-            lambda connection: connection.execute(query).mappings().all()
+            lambda connection: (
+                connection.execute(query, given).mappings().all()
+            )
         )
         # ORDER BY would tempt the database to walk the primary key.
         return [to_row(c) for c in sorted(found, key=lambda c: c["id"])]
@@ -96,8 +97,15 @@ class SqlStore:
         self._database.close()
 
 
+@functools.cache
+def _select(*columns: str) -> sa.Select[Any]:
+    equal = (MAPPINGS.c[name] == sa.bindparam(name) for name in columns)
+    return MAPPINGS.select().where(*equal)
+
+
 def _get(connection: sa.Connection, uuid: str) -> sa.RowMapping | None:
-    return connection.execute(_GET, {"uuid": uuid}).mappings().first()
+    found = connection.execute(_select("uuid"), {"uuid": uuid})
+    return found.mappings().first()
 
 
 def _holds(connection: sa.Connection, columns: dict[str, Any]) -> bool:

@@ -11,17 +11,11 @@ from computevol.model import Attachment
 from computevol.nova import NovaTables
 from computevol.testing import FakeCloud
 from tests.nova import cell
+from tests.unit.host.crowd import crowded_host
 
 
 def one_host(count, folder):
-    """On the fakes, with 20 iSCSI volumes to a guest."""
-    cloud = FakeCloud()
-    manager = cloud.manager()
-    for number in range(count):
-        if number % 20 == 0:
-            guest = cloud.boot_guest()
-        manager.attach(guest.id, cloud.create_volume(), bus="scsi")
-    return manager.audit
+    return crowded_host(f"{folder}/{count}", count).audit
 
 
 class Listings:
@@ -73,7 +67,7 @@ def whole_cell(count, folder):
 
 def measure(audit):
     assert audit() == []
-    seconds = min(timed(audit) for _ in range(2))
+    seconds = min(timed(audit) for _ in range(3))
     tracemalloc.start()
     audit()
     peak = tracemalloc.get_traced_memory()[1]

@@ -22,7 +22,7 @@ HOSTS = 10_000
 
 def fill(url, count):
     """Copy the store's one row, within the database, to other hosts."""
-    engine = sa.create_engine(url)
+    engine = sa.create_engine(url, enable_from_linting=False)
     digits = sa.union_all(
         *(sa.select(sa.literal_column(str(n)).label("n")) for n in range(10))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 import random
 from collections.abc import Callable, Iterator
@@ -66,6 +67,19 @@ class Job:
             row.volume_id,
             dry_run=self.dry_run,
         )
+
+    def onlooker(self) -> Job:
+        """The same request, reading from one snapshot of the host."""
+        job = Job(
+            dataclasses.replace(self.parts, host=self.parts.host.snapshot()),
+            self.call,
+            self.operation,
+            self.instance_id,
+            self.volume_id,
+            dry_run=self.dry_run,
+        )
+        job._noted = self._noted
+        return job
 
     def __enter__(self) -> Job:
         return self

@@ -196,6 +196,9 @@ class Cinder(Protocol):
 class Host(Protocol):
     """Only a change may load os-brick, and only if the protocol needs it."""
 
+    def snapshot(self) -> Host:
+        """For many looks and no change: it may answer from earlier reads."""
+
     def connector(self) -> Mapping[str, Any]:
         """How the storage knows this host."""
 

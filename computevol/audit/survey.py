@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 from computevol import naming, ownership
 from computevol.exceptions import ComputeVolError, NotFound
@@ -26,7 +26,6 @@ from computevol.model import (
     Source,
     Volume,
 )
-from computevol.ports import Host
 
 T = TypeVar("T")
 STUCK = ("attaching", "detaching", "reserved")
@@ -55,24 +54,13 @@ class Pair:
         return next((row for row in self.rows if not row.is_debt), None)
 
 
-class _RememberingHost:
-    """Each source is resolved once, however many rows ask."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self.resolve = functools.cache(host.resolve)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._host, name)
-
-
 class Survey:
     def __init__(
         self, job: Job, instance_id: str | None, volume_id: str | None
     ) -> None:
-        self.job, self.parts = job, job.parts
+        self.job = job.onlooker()
+        self.parts, self.host = self.job.parts, self.job.parts.host
         self.instance_id, self.volume_id = instance_id, volume_id
-        self.host = cast(Host, _RememberingHost(job.parts.host))
         #: Why each place that could not be read could not.
         self.unread: dict[str, str] = {}
         self.pairs: dict[tuple[str, str], Pair] = {}

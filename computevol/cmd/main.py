@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import logging
 import signal
@@ -135,6 +136,9 @@ class Program(app.App):
 
 def main(argv: list[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Most of a short run is imports, which make objects and no garbage.
+    gc.set_threshold(100_000)
     Program.LOG = logging.getLogger("computevol.cmd")
     status = Program().run(sys.argv[1:] if argv is None else argv)
+    gc.freeze()  # spares a last collection, at exit
     return 3 if status == 130 else status  # cliff's word for an interrupt

@@ -26,9 +26,11 @@ if TYPE_CHECKING:
 class BrickHost:
     """This machine. ``root`` is where its ``/sys`` and ``/dev`` are."""
 
-    def __init__(self, conf: cfg.ConfigOpts, *, root: str = "/") -> None:
-        self._conf = conf
-        self._system = System(root)
+    def __init__(
+        self, conf: cfg.ConfigOpts, *, root: str = "/", snapshot: bool = False
+    ) -> None:
+        self._conf, self._root = conf, root
+        self._system = System(root, snapshot=snapshot)
         self._brick = Brick(conf)
         self._drivers = {
             name: driver(conf, self._system, self._brick)
@@ -36,6 +38,9 @@ class BrickHost:
         }
         self._connector: dict[str, Any] | None = None
         self._lock = threading.Lock()
+
+    def snapshot(self) -> BrickHost:
+        return BrickHost(self._conf, root=self._root, snapshot=True)
 
     def connector(self) -> Mapping[str, Any]:
         with self._lock, translated("read this host's storage identity"):
@@ -100,7 +105,7 @@ class BrickHost:
         if not source.startswith("/"):
             return source
         with translated(f"resolve {source}"):
-            return self._system.resolve(source)
+            return self._system.scan(self._system.resolve, source)
 
     def extend(self, connection: Connection, device: Device) -> int | None:
         driver, name = self._driver(connection)
@@ -120,7 +125,7 @@ class BrickHost:
         with translated("list the host's devices"):
             return [
                 (Connection(name, data), driver.look(data, None))
-                for name, driver in self._drivers.items()
+                for name, driver in self.snapshot()._drivers.items()
                 for data in driver.inventory()
             ]
 

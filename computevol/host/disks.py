@@ -45,16 +45,17 @@ class Disks:
         return sorted(holder for holder in holders if self.map_id(holder))
 
     def find_map(self, wwid: str) -> str | None:
-        for disk in self._system.names(_BLOCK):
-            if disk.startswith("dm-") and self.map_id(disk) == wwid:
-                return disk
-        return None
+        return self._system.scan(self._maps).get(wwid)
+
+    def _maps(self) -> dict[str | None, str]:
+        disks = self._system.names(_BLOCK)
+        return {self.map_id(d): d for d in disks if d.startswith("dm-")}
 
     def members(self, disk: str) -> list[str]:
         return self._list(disk, "slaves")
 
-    def host_use(self, disks: Iterable[str]) -> str | None:
-        """How the host itself uses one of them, or a part of one."""
+    def _uses(self) -> dict[str, str]:
+        """By a device's number or path."""
         uses = {}
         for mount in self._system.mounts():
             uses[mount.number] = f"mounted on {mount.point}"
@@ -62,7 +63,11 @@ class Disks:
                 uses[self._system.resolve(mount.source)] = uses[mount.number]
         for line in self._system.read("/proc/swaps").splitlines()[1:]:
             uses[line.split()[0]] = "used as swap"
-        queue = list(disks)
+        return uses
+
+    def host_use(self, disks: Iterable[str]) -> str | None:
+        """How the host itself uses one of them, or a part of one."""
+        uses, queue = self._system.scan(self._uses), list(disks)
         while queue:
             disk = queue.pop()
             for key in (self._read(disk, "dev"), f"/dev/{disk}"):

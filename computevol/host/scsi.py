@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from computevol.exceptions import Unavailable
 from computevol.host.block import Block, Found, Record, volume_named
@@ -27,6 +27,13 @@ class Address:
     #: As the kernel numbers it.
     lun: int
     portal: str = ""
+
+
+class _Index(NamedTuple):
+    addresses: dict[str, Address]
+    wwids: dict[str, str]
+    #: The disks that have an address, or a WWID.
+    having: dict[Address | str, list[str]]
 
 
 class SCSI(Block):
@@ -59,17 +66,26 @@ class SCSI(Block):
         name = f"{first.target} LUN {first.lun}"
         return Link(target=name, shared=name)
 
-    def find(self, data: Details, record: Record) -> Found:
-        present, named = self.present(), self.addresses(data)
+    def _index(self) -> _Index:
+        present = self.present()
         wwids = {disk: self.disks.wwid(disk) for disk in present}
-        wwid = record.get("wwid")
+        having: dict[Address | str, list[str]] = {}
+        for disk, address in present.items():
+            for key in (address, wwids[disk]):
+                having.setdefault(key, []).append(disk)
+        return _Index(present, wwids, having)
+
+    def find(self, data: Details, record: Record) -> Found:
+        present, wwids, having = self.system.scan(self._index)
+        named, wwid = self.addresses(data), record.get("wwid")
         disks = [
             disk
-            for disk, address in present.items()
-            if address in named and (not wwid or wwids[disk] in ("", wwid))
+            for address in dict.fromkeys(named)
+            for disk in having.get(address, ())
+            if not wwid or wwids[disk] in ("", wwid)
         ]
         same = ({wwid} if wwid else {wwids[disk] for disk in disks}) - {""}
-        twins = [d for d in present if wwids[d] in same and d not in disks]
+        twins = [d for w in same for d in having.get(w, ()) if d not in disks]
         if self.discovers(data):
             disks += [d for d in twins if present[d].lun == named[0].lun]
             twins = [disk for disk in twins if disk not in disks]

@@ -8,6 +8,10 @@ import functools
 import glob
 import os
 import re
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 #: File systems on which even ``lstat`` can wait for ever.
 REMOTE = ("nfs", "nfs4", "cifs", "smb3", "ceph", "fuse.glusterfs")
@@ -34,8 +38,18 @@ class Mount:
 class System:
     """Takes and gives paths as seen from ``root``."""
 
-    def __init__(self, root: str = "/") -> None:
+    def __init__(self, root: str = "/", *, snapshot: bool = False) -> None:
         self._root = root.rstrip("/")
+        self._scans: dict[Hashable, Any] | None = {} if snapshot else None
+
+    def scan(self, work: Callable[..., T], *arguments: Hashable) -> T:
+        """For what reads every device. A snapshot does each only once."""
+        if self._scans is None:
+            return work(*arguments)
+        key = (work, *arguments)
+        if key not in self._scans:
+            self._scans[key] = work(*arguments)
+        return cast(T, self._scans[key])
 
     def read(self, path: str) -> str:
         """A small file's text; empty if there is no such file."""
@@ -70,7 +84,7 @@ class System:
             return None
 
     def mounts(self) -> tuple[Mount, ...]:
-        return _mounts(self.read("/proc/self/mountinfo"))
+        return _mounts(self.scan(self.read, "/proc/self/mountinfo"))
 
     def resolve(self, path: str) -> str:
         """Like ``realpath``, but it stays out of remote file systems."""

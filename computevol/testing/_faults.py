@@ -194,6 +194,10 @@ class _Gated:
     def __init__(self, gate: Gate, host: str, place: str, target: object):
         self._parts = gate, host, place, target
 
+    def snapshot(self) -> _Gated:
+        """The fakes are cheap to read again, and each read can fail."""
+        return self
+
     def __getattr__(self, name: str) -> Any:
         gate, host, place, target = self._parts
         method = getattr(target, name)

@@ -76,6 +76,9 @@ class Kernel:
     def needs_guard(self, shared_targets: bool | None) -> bool:
         return shared_targets is not False
 
+    def snapshot(self) -> Kernel:
+        return self
+
     def describe(self, connection: Connection) -> Link:
         protocol, data = connection.protocol, connection.data
         if protocol not in PROTOCOLS:

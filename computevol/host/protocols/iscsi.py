@@ -129,15 +129,20 @@ class ISCSI(SCSI):
 
     def _idle(self, data: Details) -> list[Address]:
         """Logins to the volume's targets that have no disk."""
-        named = self.addresses(data)
+        idle = self.system.scan(self._idle_portals)
         return [
-            dataclasses.replace(address, portal=session.portal)
-            for session in self._sessions()
-            for address in named
-            if not session.disks
-            and session.iqn == address.target
-            and (session.portal == address.portal or self.discovers(data))
+            dataclasses.replace(address, portal=portal)
+            for address in self.addresses(data)
+            for portal in idle.get(address.target, ())
+            if portal == address.portal or self.discovers(data)
         ]
+
+    def _idle_portals(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for session in self._sessions():
+            if not session.disks:
+                found.setdefault(session.iqn, []).append(session.portal)
+        return found
 
     def _sessions(self) -> Iterator[Session]:
         read = self.system.read

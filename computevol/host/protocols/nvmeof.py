@@ -23,7 +23,7 @@ _IDS = {"vol_uuid": "uuid", "volume_nguid": "nguid", "ns_id": "nsid"}
 _OLD = ("nqn", "target_portal", "target_port", "transport_type")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Controller:
     name: str
     nqn: str
@@ -136,23 +136,39 @@ class NVMeOF(Block):
         data, wwid = _modern(data), record.get("wwid")
         key = next((key for key in _IDS if key in data), None)
         disks, spare = set(), []
-        for controller in self._controllers():
-            if controller.nqn != data["target_nqn"]:
-                continue
-            ours = {
+        subsystems = self.system.scan(self._subsystems)
+        for controller in subsystems.get(data["target_nqn"], ()):
+            if key:
+                having = self.system.scan(self._by_id, controller, _IDS[key])
+                named = having.get(data[key], [])
+            else:
+                sure = wwid or len(controller.disks) == 1
+                named = list(controller.disks) if sure else []
+            ours = [
                 disk
-                for disk, path in controller.disks.items()
-                if (not wwid or self.disks.wwid(disk) in ("", wwid))
-                and (
-                    self.system.read(f"{path}/{_IDS[key]}") == data[key]
-                    if key
-                    else wwid or len(controller.disks) == 1
-                )
-            }
-            disks |= ours
-            if ours == set(controller.disks):
+                for disk in named
+                if not wwid or self.disks.wwid(disk) in ("", wwid)
+            ]
+            disks.update(ours)
+            if len(ours) == len(controller.disks):
                 spare.append(controller.name)
         return sorted(disks), spare
+
+    def _by_id(
+        self, controller: Controller, file: str
+    ) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for disk, path in controller.disks.items():
+            found.setdefault(self.system.read(f"{path}/{file}"), []).append(
+                disk
+            )
+        return found
+
+    def _subsystems(self) -> dict[str, list[Controller]]:
+        found: dict[str, list[Controller]] = {}
+        for controller in self._controllers():
+            found.setdefault(controller.nqn, []).append(controller)
+        return found
 
     def _controllers(self) -> Iterator[Controller]:
         for name in self.system.names("/sys/class/nvme"):

@@ -69,12 +69,12 @@ class Machine:
         self.write(f"{folder}/targetname", iqn)
         self.write(f"{link}/persistent_address", address)
         self.write(f"{link}/persistent_port", str(port))
-        self._luns(f"{folder}/device/target{number}:0:0", number, luns)
+        self.luns(f"{folder}/device/target{number}:0:0", number, luns)
 
     def fc_port(self, number, wwpn, **luns):
         folder = f"/sys/class/fc_transport/target{number}:0:0"
         self.write(f"{folder}/port_name", f"0x{wwpn}")
-        self._luns(f"{folder}/device", number, luns)
+        self.luns(f"{folder}/device", number, luns)
 
     def controller(self, name, nqn, transport="tcp", **namespaces):
         """With namespaces given as ``nvme0c0n1=(nsid, uuid)``."""
@@ -83,19 +83,23 @@ class Machine:
         self.write(f"{folder}/transport", transport)
         self.write(f"{folder}/address", "traddr=192.0.2.1,trsvcid=4420")
         for entry, (nsid, uuid) in namespaces.items():
-            self.write(f"{folder}/{entry}/nsid", str(nsid))
-            self.write(f"{folder}/{entry}/uuid", uuid)
-            self.write(f"{folder}/{entry}/nguid", "ffff" + uuid[4:])
-            disk = f"{entry[:5]}n{entry.rpartition('n')[2]}"
-            if not (self.root / "dev" / disk).exists():
-                self.disk(disk, f"uuid.{uuid}")
+            self.namespace(name, entry, nsid, uuid)
+
+    def namespace(self, controller, entry, nsid, uuid):
+        folder = f"/sys/class/nvme/{controller}/{entry}"
+        self.write(f"{folder}/nsid", str(nsid))
+        self.write(f"{folder}/uuid", uuid)
+        self.write(f"{folder}/nguid", "ffff" + uuid[4:])
+        disk = f"{entry[:5]}n{entry.rpartition('n')[2]}"
+        if not (self.root / "dev" / disk).exists():
+            self.disk(disk, f"uuid.{uuid}")
 
     def mount(self, source, point, kind, number="0:50"):
         point = point.replace(" ", r"\040")
         line = f"36 25 {number} / {point} rw shared:1 - {kind} {source} rw"
         self.write("/proc/self/mountinfo", line)
 
-    def _luns(self, folder, number, luns):
+    def luns(self, folder, number, luns):
         for name, (lun, wwid) in luns.items():
             self.disk(name, wwid)
             self.write(f"{folder}/{number}:0:0:{lun}/block/{name}/dev")

@@ -75,6 +75,6 @@ def run(scale):
             return functools.partial(compare, cloud, guest, manager, peer)
 
         acpi = on()
-        rows = acpi(1, 30 * scale) + acpi(8, 9 * scale)
+        rows = acpi(1, 90 * scale) + acpi(8, 24 * scale)
         (native,) = on(NATIVE_HOTPLUG=1)(8, 3 * scale, ["detach"])
         return [*rows, native | {"work": "detach 8, native PCIe"}]

@@ -17,6 +17,9 @@ from computevol.ports import Call
 
 Work = Callable[[Job], Result | None]
 
+# About the CPU time before a job's first request. Threads that start together
+# share the interpreter, and the guest and Cinder would idle until all are set.
+_HEAD_START = 0.005
 _GOALS = {
     "attach": Goal.ATTACHED,
     "detach": Goal.GONE,
@@ -96,7 +99,12 @@ class Dispatch:
             return [result for result in map(attempt, tasks) if result]
         pool = concurrent.futures.ThreadPoolExecutor(threads, "computevol")
         try:
-            found = [result for result in pool.map(attempt, tasks) if result]
+            jobs = []
+            for task in tasks:
+                jobs.append(pool.submit(attempt, task))
+                if len(jobs) < threads:
+                    concurrent.futures.wait(jobs[-1:], _HEAD_START)
+            found = [result for each in jobs if (result := each.result())]
         except BaseException:
             # Each job stops at its next wait. What it did is recorded.
             self.call.cancelled.set()

@@ -28,6 +28,7 @@ class ComputeVolError(Exception):
         # How many more tries in a row are worth making, and how soon.
         self._patience = patience
         self._delay = delay
+        self._result: Result | None = None
 
 
 class InvalidRequest(ComputeVolError, ValueError):

@@ -25,6 +25,9 @@ DETACH = Words(
 )
 OTHER = Words(Outcome.DONE, Outcome.ALREADY_DONE, Outcome.PENDING)
 
+#: The plan of a dry run that has no step to take.
+NOTHING = "nothing"
+
 
 def words_for(goal: Goal) -> Words:
     return {Goal.ATTACHED: ATTACH, Goal.GONE: DETACH}.get(goal, OTHER)
@@ -51,6 +54,8 @@ def result(
         message=message or (str(error) if error else None),
         disk_xml=xml,
     )
+    if error is not None:
+        error._result = made
     if isinstance(error, Pending):
         error.result = made
     return made
@@ -79,7 +84,7 @@ def conclude(
         if run.error:
             return result(job, Outcome.FAILED, row, error=run.error)
         plan = "; ".join(s.value for s in run.steps if s is not Step.SETTLE)
-        return result(job, Outcome.PLANNED, row, message=plan or "nothing")
+        return result(job, Outcome.PLANNED, row, message=plan or NOTHING)
     if row is None:
         reached = goal is Goal.GONE or Step.HAND_BACK in run.steps
     else:

@@ -1,5 +1,6 @@
 """Fixtures for the real services. See lab/README.md."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -15,6 +16,17 @@ from tests.lab import Command, Lab, Proxy, databases, write_config
 from tests.lab.places import look
 
 pytest_plugins = ["computevol.testing.plugin"]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The proofs' figures, which each test gives to ``record_property``."""
+    figures = collections.defaultdict(list)
+    for report in terminalreporter.stats.get("passed", ()):
+        for name, value in report.user_properties:
+            figures[name].append(value)
+    for name, values in figures.items():
+        total = max(values) if name.startswith("longest") else sum(values)
+        terminalreporter.write_line(f"{name}: {total:,}")
 
 
 @pytest.fixture(scope="session")

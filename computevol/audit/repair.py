@@ -72,7 +72,11 @@ def _mend(job: Job, finding: Finding) -> Result:
         raise Conflict(f"it is {case.name} now; run repair again")
     result = _apply(job, case)
     if job.dry_run:
-        said = f"{case.name}: {result.message}"
+        plan = result.message
+        if result.outcome is Outcome.PLANNED:
+            steps = "" if plan == results.NOTHING else f" ({plan})"
+            plan = f"{case.remedy.value}{steps}"
+        said = f"{case.name}: {plan}"
         return dataclasses.replace(result, message=said)
     try:
         survey, still = _look(job, finding)

@@ -66,7 +66,7 @@ def _libvirt(parts: Parts, call: Call) -> str:
             "Nova has instances here; set [nova] database_connection to work "
             "on them"
         )
-    return f"answers, with {len(domains)} domains"
+    return f"answers; domains: {len(domains)}"
 
 
 def _privileges(parts: Parts, call: Call) -> str:
@@ -96,7 +96,7 @@ def _store(parts: Parts, call: Call) -> str:
     rows = parts.store.rows(host=parts.host_name)
     if unfinished := sum(row.unfinished for row in rows):
         raise Advice(f"{unfinished} operations are unfinished; run recover")
-    return f"opens, with {len(rows)} mappings of this host"
+    return f"opens; mappings of this host: {len(rows)}"
 
 
 def _locks(parts: Parts, call: Call) -> str:

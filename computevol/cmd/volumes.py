@@ -13,7 +13,7 @@ from computevol.cmd.base import (
     add_timeout,
     mapping_record,
 )
-from computevol.exceptions import Pending
+from computevol.exceptions import ComputeVolError
 
 if TYPE_CHECKING:
     from computevol import Result, VolumeManager
@@ -54,8 +54,10 @@ def _add_volumes(
 def _result_of(call: Callable[[], Result]) -> list[Result]:
     try:
         return [call()]
-    except Pending as pending:
-        return [pending.result]
+    except ComputeVolError as error:
+        if error._result is None:
+            raise
+        return [error._result]
 
 
 class Attach(Command):

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from computevol import rows
-from computevol.exceptions import Conflict, NotFound, Unavailable
+from computevol.exceptions import (
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    Unavailable,
+)
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
 from computevol.model import Asked, Attachment, Goal, Row, State
@@ -204,6 +209,12 @@ class _Scene:
     def warning(self) -> str | None:
         job = self.job
         if self.listed is None:
+            look = job.parts.guest.look
+            if not self.domain and job.patiently(lambda: look(job.volume_id)):
+                raise InvalidRequest(
+                    f"{job.volume_id} is a domain, and no volume; give the "
+                    "instance first"
+                )
             return (
                 f"nobody knows volume {job.volume_id}: it may have been "
                 "deleted, or the id is wrong or another project's"

@@ -117,7 +117,9 @@ def test_a_lost_store_is_rebuilt(cloud, lost, manager, guest, volume):
     before = guest.live_disks()
 
     assert [f.name for f in manager.audit()] == ["unmapped-disk"] * 3
-    assert [r.outcome for r in manager.repair(dry_run=True)] == ["planned"] * 3
+    plan = manager.repair(dry_run=True)
+    assert [each.outcome for each in plan] == ["planned"] * 3
+    assert all("rebuild the mapping" in each.message for each in plan)
     assert manager.mappings() == []
     assert [r.outcome for r in manager.repair()] == ["done"] * 3
 

@@ -70,6 +70,22 @@ def test_an_attachments_id_in_place_of_the_volumes(
     assert len(cloud.attachments(other_volume)) == 1
 
 
+def test_the_instance_and_the_volume_in_the_wrong_order(
+    command, guest, volume
+):
+    code, message = refusal(command("volume-detach", volume, guest.id))
+    assert code == 2 and "instance first" in message
+
+
+def test_a_refusal_gives_the_id_of_an_instance_that_was_named(
+    command, guest, volume
+):
+    for verb in ("volume-extend", "volume-refresh"):
+        run = command.json(verb, guest.name, volume)
+        assert run.ended == (1, "failed")
+        assert run.row["instance_id"] == guest.id
+
+
 def test_upper_case_and_dashless_ids_are_the_same_ids(
     command, places, guest, volume
 ):

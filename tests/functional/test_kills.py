@@ -78,11 +78,11 @@ def test_some_kills(kill_at, verb):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("follow_up", FOLLOW_UPS)
 @pytest.mark.parametrize("verb", ENDS)
-def test_every_kill(kill_at, verb, follow_up):
+def test_every_kill(kill_at, verb, follow_up, record_property):
     points = []
     while point := kill_at(len(points) + 1, verb, follow_up):
         points.append(point)
-    print(f"{verb}, then {follow_up}: {len(points)} kills ended right")
+    record_property("kills", len(points))
     assert {point.split()[2] for point in points} == {
         "cinder",
         "libvirt",

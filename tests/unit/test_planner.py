@@ -269,7 +269,7 @@ def test_every_start_keeps_the_rules_and_comes_to_rest(
                     check(row, world, (), failing)
                     walks += 1
     record_property("walks", walks)
-    record_property("longest", longest)
+    record_property("longest walk", longest)
     assert walks > 1000
 
 

@@ -208,6 +208,12 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
         lambda: parts.cinder.volume(job.call, old.volume_id)
     )
     _check_pair(job, old, disk, before, volume)
+    if all(a.id != old.attachment_id for a in adoption.listing(job, old)):
+        # Its address may go to the new volume, with nothing copied.
+        raise Conflict(
+            f"Cinder no longer has the attachment of volume {old.volume_id}, "
+            f"so the guest may be cut off from it; run audit {old.instance_id}"
+        )
     row = rows.new_row(parts, job.instance_id, job.volume_id)
     return rows.with_volume(parts, row, volume).but(
         goal=Goal.ATTACHED,

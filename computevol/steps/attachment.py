@@ -30,7 +30,7 @@ from computevol.model import (
     Row,
     State,
 )
-from computevol.steps import guest
+from computevol.steps import guest, host
 
 if TYPE_CHECKING:
     from computevol.runner import Run
@@ -325,6 +325,7 @@ def delete(run: Run) -> None:
 def unexport(run: Run) -> None:
     _wait_for_neighbours(run, Late.CONNECT)
     _spare_other_guests(run)
+    host.clear_for_neighbours(run)
     connector = _connector(run)
     # The list that led here proved that we would see the volume.
     with contextlib.suppress(NotFound), may_land(run, Late.DELETE):
@@ -333,6 +334,7 @@ def unexport(run: Run) -> None:
 
 def force_detach(run: Run) -> None:
     _spare_other_guests(run)
+    host.clear_for_neighbours(run)
     connector = _connector(run)
     attachment_id = planner.to_delete(run.row, run.seen)
     with contextlib.suppress(NotFound), may_land(run, Late.DELETE):

@@ -133,6 +133,7 @@ class World:
         operation = self._running[greenlet.getcurrent()] = Operation(
             dice, risk, self.boots[host], injection.Memory(), log
         )
+        self._accept_risks(host, verb, args, options)
         method = getattr(self.managers[host], verb)
         word, details = injection.outcome(lambda: method(*args, **options))
         del self._running[greenlet.getcurrent()]
@@ -143,6 +144,22 @@ class World:
             self.counts["timeouts that a fault erased"] += 1
             self.excuse(*lost)
         return word, details
+
+    def _accept_risks(self, host, verb, args, options):
+        """What a host cannot know of another's unanswered call."""
+        migrates = options.get("complete_migration")
+        reserves = verb in ("reserve", "disconnect") and not self.shared_store
+        for other in self.hosts if migrates or reserves else ():
+            store = self.cloud.host(other)._store
+            for row in store.rows(host=other, volume_id=args[1]):
+                mistaken = (
+                    reserves and row.asked and row.instance_id == args[0]
+                )
+                if other != host and (mistaken or (migrates and row.stray)):
+                    self.counts[
+                        "requests beside another host's lost call"
+                    ] += 1
+                    self.excuse(*args[1:])
 
     def call_off(self, volume_id):
         """Cinder gives up a migration that no agent has taken on."""

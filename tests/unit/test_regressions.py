@@ -287,3 +287,33 @@ def test_a_turn_back_whose_write_is_in_doubt_is_reported_as_a_failure(
         manager.attach(guest.id, volume)
 
     assert [each.state for each in manager.mappings()] == ["connected"]
+
+
+def test_a_disk_whose_attachment_is_gone_is_not_swapped(cloud, manager, guest):
+    """The new volume may get its LUN, and pass for copied already."""
+    old, new = (cloud.create_volume(protocol="fibre_channel") for _ in "12")
+    made = manager.attach(guest.id, old).mapping
+    cloud.cinder.delete_attachment(made.attachment_id)
+
+    with pytest.raises(Conflict, match="run audit"):
+        manager.swap(guest.id, old, new)
+
+    assert manager.mappings(debts=True) == [made]
+
+
+def test_a_scanned_device_that_only_a_neighbour_knows_goes_before_its_export(
+    cloud, manager, guest
+):
+    volume = cloud.create_volume(protocol="fibre_channel", multiattach=True)
+    other = cloud.boot_guest()
+    manager.attach(guest.id, volume)
+    cloud.fail("cinder.delete")
+    manager.detach(guest.id, volume)
+    (left,) = cloud.cinder.attachments(volume)
+    cloud.cinder.delete_attachment(left.id, keep_export=True)
+    cloud.host().scan()
+
+    manager.detach(other.id, volume, force=True)
+
+    assert cloud.cinder.exports(volume) == []
+    assert cloud.host().devices() == {}

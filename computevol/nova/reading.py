@@ -77,7 +77,7 @@ class Reader:
         )
         return [
             each
-            for each in found
+            for each in sorted(found, key=lambda each: each["id"])
             if each["volume_id"] and each["destination_type"] != "local"
         ]
 

@@ -65,6 +65,13 @@ def test_unusable_details_are_none(cell, tables, instance, text):
     assert only_row(tables, instance).connection is None
 
 
+def test_the_oldest_row_comes_first(cell, tables, instance):
+    for volume in "zam":
+        cell.mapping(instance, volume)
+    rows = tables.instance(instance).rows
+    assert [row.volume_id for row in rows] == list("zam")
+
+
 def test_whose_instances(cell, tables, instance):
     others = [cell.instance(host=host) for host in ("b", HOST.upper(), None)]
     deleted = cell.instance(deleted=4, task_state="deleting")

@@ -66,6 +66,10 @@ def test_unusable_details_are_none(cell, tables, instance, text):
 
 
 def test_the_oldest_row_comes_first(cell, tables, instance):
+    # Nova has this index, and a database that uses it sorts by the volume.
+    cell.sql(f"CREATE INDEX by_volume ON {BDM} (instance_uuid, volume_id)")
+    table = f" ON {BDM}" if cell.engine.dialect.name != "sqlite" else ""
+    cell.sql(f"DROP INDEX {BDM}_instance_uuid{table}")
     for volume in "zam":
         cell.mapping(instance, volume)
     rows = tables.instance(instance).rows

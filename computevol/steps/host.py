@@ -48,16 +48,20 @@ def connect(run: Run) -> None:
 def clear_for_neighbours(run: Run) -> None:
     """Before an export goes. Only another debt may know where a scan has
     put its device."""
-    parts = run.parts
-    for other in () if run.row.link else ownership.neighbours(parts, run.row):
-        if other.connection and other.link and other.link.shared:
-            with run.job.connection(other):
-                found = ownership.footprint(parts.host, other)
-                if found.connected and not found.mount:
-                    if not ownership.connection_is_shared(parts, other, found):
-                        parts.host.disconnect(
-                            other.connection, other.device, force=run.row.force
-                        )
+    row, parts = run.row, run.parts
+    if row.link:
+        return
+    for other in ownership.neighbours(parts, row):
+        if not (other.connection and other.link and other.link.shared):
+            continue
+        with run.job.connection(other):
+            found = ownership.footprint(parts.host, other)
+            if found.mount or not found.connected:
+                continue
+            if not ownership.connection_is_shared(parts, other, found):
+                parts.host.disconnect(
+                    other.connection, other.device, force=row.force
+                )
 
 
 def disconnect(run: Run) -> None:

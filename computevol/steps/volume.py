@@ -113,16 +113,18 @@ def finish_migration(run: Run) -> None:
 def _spare_newcomers(run: Run, old_id: str) -> None:
     """Cinder deletes the old storage, even if it has let somebody attach."""
     row, cinder, call = run.row, run.parts.cinder, run.job.call
-    for other in cinder.attachments(call, old_id, row.home):
-        if other.id not in row.held:
-            # Once the new id has gone, the old one means the new storage.
-            with contextlib.suppress(NotFound):
-                cinder.volume(call, row.volume_id)
-                raise Conflict(
-                    f"instance {other.instance_id} has attached the old "
-                    f"storage of volume {old_id}, which the migration would "
-                    "delete; detach it there"
-                )
+    listed = cinder.attachments(call, old_id, row.home)
+    other = next((each for each in listed if each.id not in row.held), None)
+    if other is None:
+        return
+    try:
+        cinder.volume(call, row.volume_id)
+    except NotFound:
+        return  # the new id has gone, so the old one means the new storage
+    raise Conflict(
+        f"instance {other.instance_id} has attached the old storage of volume "
+        f"{old_id}, which the migration would delete; detach it there"
+    )
 
 
 def grow(run: Run) -> None:

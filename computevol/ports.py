@@ -233,7 +233,8 @@ class Host(Protocol):
     def format_blank(
         self, device: Device, encryption: Encryption, passphrase: bytes
     ) -> None:
-        """Give a block device a LUKS header, if it starts with zeros."""
+        """Give a block device a LUKS header, if it starts with zeros. A call
+        that was cut short is finished by the next."""
 
     def inventory(self) -> list[tuple[Connection, Footprint]]:
         """Every Cinder-like device and mount on the host, with details that

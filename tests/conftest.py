@@ -7,6 +7,7 @@ import itertools
 import os
 import pathlib
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -16,6 +17,12 @@ from tests.lab import Command, Lab, Proxy, databases, write_config
 from tests.lab.places import look
 
 pytest_plugins = ["computevol.testing.plugin"]
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would what it starts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):

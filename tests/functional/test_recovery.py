@@ -175,6 +175,7 @@ def test_a_signal_leaves_a_record(
     run = command.finish(process)
     go_on.set()
     assert run.code == 3
+    assert "computevol: interrupted" in run.stderr
     assert [row["outcome"] for row in run.rows] == ["attach-pending"] * 2
     assert [each.outcome for each in manager.recover()] == ["attached"] * 2
     assert places(guest, volume) == ATTACHED

@@ -6,7 +6,13 @@ import dataclasses
 from typing import Any
 
 from computevol import naming, ownership, results, rows
-from computevol.exceptions import ComputeVolError, Conflict, NotFound, Taken
+from computevol.exceptions import (
+    ComputeVolError,
+    Conflict,
+    NotFound,
+    Taken,
+    Unavailable,
+)
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
 from computevol.model import (
@@ -156,9 +162,11 @@ def _check_holders(
     job: Job, wish: Wish, multiattach: bool, everywhere: list[Row]
 ) -> None:
     for other in everywhere:
-        if other.is_debt or other.fenced:
+        if other.fenced:
             continue
-        if other.instance_id != job.instance_id:
+        if other.is_debt:
+            _refuse_beside_force(job, other)
+        elif other.instance_id != job.instance_id:
             if not multiattach:
                 raise Conflict(
                     f"instance {other.instance_id} on {other.host} has this "
@@ -169,6 +177,18 @@ def _check_holders(
                 f"the instance has this volume on {other.host}; detach it "
                 "there, or pass moving_from if the instance is moving"
             )
+
+
+def _refuse_beside_force(job: Job, debt: Row) -> None:
+    """A forced detach can drop the whole target. Its attachment keeps other
+    instances off until then, but not its own on another host."""
+    away = debt.host != job.parts.host_name
+    if debt.force and away and debt.instance_id == job.instance_id:
+        raise Unavailable(
+            f"a forced detach of this volume on {debt.host} must end first; "
+            "run recover there or, if that host is down for certain, run "
+            f"volume-detach --fenced {debt.host} here"
+        )
 
 
 def _moved(job: Job, wish: Wish, row: Row, everywhere: list[Row]) -> Row:

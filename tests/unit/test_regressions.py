@@ -317,3 +317,28 @@ def test_a_scanned_device_that_only_a_neighbour_knows_goes_before_its_export(
 
     assert cloud.cinder.exports(volume) == []
     assert cloud.host().devices() == {}
+
+
+@pytest.mark.parametrize("way_out", ["recover", "fence"])
+def test_another_hosts_forced_detach_ends_before_an_attach(
+    cloud, manager, way_out
+):
+    """It drops the whole target, and a reservation keeps only others off."""
+    volume, guest = cloud.create_volume("iscsi"), cloud.boot_guest(host="new")
+    there = cloud.manager("new")
+    cloud.fail("cinder.force_detach")
+    owed = manager.detach(guest.id, volume, force=True, timeout=0)
+    assert owed.outcome == "release-pending"
+
+    with pytest.raises(Unavailable, match=f"forced detach.* {manager.host}"):
+        there.attach(guest.id, volume)
+
+    assert there.mappings(debts=True) == []
+    if way_out == "recover":
+        manager.recover()
+    else:
+        there.detach(guest.id, volume, fenced=manager.host)
+    assert there.attach(guest.id, volume).outcome == "attached"
+    manager.recover()
+    guest.write(volume, "not cut off")
+    assert cloud.cinder.exports(volume) == ["new"]

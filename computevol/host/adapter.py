@@ -29,7 +29,7 @@ class BrickHost:
     def __init__(
         self, conf: cfg.ConfigOpts, *, root: str = "/", snapshot: bool = False
     ) -> None:
-        self._conf, self._root = conf, root
+        self._conf, self._root, self._is_snapshot = conf, root, snapshot
         self._system = System(root, snapshot=snapshot)
         self._brick = Brick(conf)
         self._drivers = {
@@ -40,6 +40,8 @@ class BrickHost:
         self._lock = threading.Lock()
 
     def snapshot(self) -> BrickHost:
+        if self._is_snapshot:
+            return self
         return BrickHost(self._conf, root=self._root, snapshot=True)
 
     def connector(self) -> Mapping[str, Any]:

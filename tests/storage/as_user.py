@@ -7,7 +7,7 @@ import sys
 
 from computevol.exceptions import ComputeVolError
 from computevol.host import BrickHost
-from computevol.model import Connection
+from computevol.model import Connection, Encryption
 from tests.unit.host.machine import make_conf
 
 
@@ -22,6 +22,9 @@ def main(user, state_path, options, volumes):
         connection = Connection(protocol, data)
         try:
             device = host.connect(connection)
+            if connection.encrypted:
+                luks = Encryption(provider="luks", key_id="key")
+                host.format_blank(device, luks, b"sesame")
             path = host.resolve(device.source.name)
             seen = host.look(connection, device)
             host.disconnect(connection, device, force=False)

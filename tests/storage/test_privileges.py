@@ -14,7 +14,7 @@ import pytest
 
 import computevol
 from computevol.host import BrickHost
-from tests.storage.targets import block_devices, run, sessions
+from tests.storage.targets import block_devices, read, run, sessions
 from tests.unit.host.machine import make_conf
 
 USER = "nobody"
@@ -76,6 +76,14 @@ def test_with_sudo_and_after_root(array, state_path, allow):
     assert report["initiator"].endswith(":storage-vm")
     assert report["volumes"] == [True] * 3
     assert block_devices() == sessions() == []
+
+
+def test_a_blank_lun_is_formatted(array, state_path, allow):
+    volume = array.iscsi()
+    allow(f"{HELPER} *")
+    report = as_user(state_path, volume.but(encrypted=True))
+    assert report["volumes"] == [True]
+    assert read(volume.file, 4) == b"LUKS"
 
 
 def test_with_rootwrap(array, state_path, allow):

@@ -125,10 +125,18 @@ class Rules:
             return
         where = f"{host.name}'s {device.path}"
         ids = (storage.id, storage in owner and owner[storage].id)
-        known = any(row.volume_id in ids and row.connection for row in rows)
+        known = [
+            row.connection.data
+            for row in rows
+            if row.volume_id in ids and row.connection
+        ]
         if host._kernel.array.at(host.name, device.address) is not storage:
             ours = request and request.host == host.name and not request.late
-            if not device.unasked or (known and ours):
+            told = any(
+                (data["target"], data["target_lun"]) == device.address
+                for data in known
+            )
+            if not device.unasked or (told and ours):
                 raise Violation(f"rule 2: {where} outlives {storage}")
             # A scan made it of an export whose address Cinder never told us,
             # or which a late call or another host has now removed.

@@ -122,6 +122,9 @@ class Mover(Agent):
             self._arrive(host, self._define(host, []))
         else:
             self._arrive(host, self._define(host, disks))
+        if self.step.risk:
+            # The delete of its attachment may have timed out, and land late.
+            world.clock.pause(SETTLE_TIME)
         world.down.remove(source)
 
     def shelve(self):

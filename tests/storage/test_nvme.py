@@ -1,6 +1,8 @@
 """The adapter on the kernel's NVMe/TCP target and host."""
 
 import os
+import pathlib
+import subprocess
 
 from computevol.model import Connection, Footprint
 from tests.lab.util import eventually
@@ -62,6 +64,24 @@ def test_two_paths_go_down_in_turn(array, multipath_host):
     volume.cables[1].cut()
     host.disconnect(volume.connection, device, force=False)
     assert controllers() == block_devices() == []
+
+
+def test_a_reader_is_stuck_with_every_path_down(array, multipath_host):
+    """As udev is, which reads the partitions when a writer closes the disk."""
+    host, volume = multipath_host, array.nvme(paths=2)
+    device = host.connect(volume.connection)
+    for cable in volume.cables:
+        cable.cut()
+    states = list(pathlib.Path("/sys/class/nvme").glob("*/state"))
+    eventually(lambda: all(s.read_text() == "connecting\n" for s in states))
+    reader = subprocess.Popen(["blockdev", "--rereadpt", device.source.name])
+    stack = pathlib.Path(f"/proc/{reader.pid}/stack")
+    eventually(lambda: "read_part_sector" in stack.read_text())
+
+    host.disconnect(volume.connection, device, force=False)
+
+    assert controllers() == block_devices() == []
+    reader.wait(60)
 
 
 def test_a_shared_subsystem(array, host):

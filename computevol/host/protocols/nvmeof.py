@@ -77,12 +77,13 @@ class NVMeOF(Block):
 
     def remove(self, data: Details, record: Record, force: bool) -> None:
         # os-brick's disconnect trusts a stored path, and leaves a controller
-        # whose namespace has gone.
+        # whose namespace has gone. nvme-cli's first opens every namespace, and
+        # so waits for ever behind udev if one has no path.
         if self._survey(data, record)[1]:
-            self.brick.require(*self.tools)
             with self.brick.exclusive():
                 for name in self._survey(data, record)[1]:
-                    self.brick.run("nvme", "disconnect", "-d", f"/dev/{name}")
+                    file = f"/sys/class/nvme/{name}/delete_controller"
+                    self.brick.run("tee", file, process_input="1")
 
     def flush(self, data: Details, record: Record, found: Found) -> None:
         # With no path, a flush waits for ever behind any read, such as

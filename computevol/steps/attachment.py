@@ -229,8 +229,10 @@ def reserve(run: Run) -> None:
     except (Refused, NotFound):
         if run.row.goal is not Goal.GONE:
             raise
-        # A forced detach names no attachment only if Cinder still lists none.
-        run.seen = run.seen.but(refused=True, attachments=None)
+        run.seen = run.seen.but(refused=True)
+    if run.row.goal is Goal.GONE:
+        # A forced detach needs a list from after others were kept off.
+        run.seen = run.seen.but(attachments=None)
 
 
 @contextlib.contextmanager

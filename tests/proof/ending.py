@@ -51,9 +51,12 @@ def _make_way(world, call):
         # Cinder reserves no multiattach volume beside another's reservation.
         blocks = row.state == "reserved" and row.volume_id in waiting
         # A disconnect of an attach that Cinder had yet to refuse.
-        hopeless = (row.goal, row.held) == ("reserved", ()) and any(
-            each.instance_id != row.instance_id
-            for each in world.cinder.attachments(row.volume_id)
+        hopeless = (row.goal, row.held) == ("reserved", ()) and (
+            world.cinder.status(row.volume_id) == "deleted"
+            or any(
+                each.instance_id != row.instance_id
+                for each in world.cinder.attachments(row.volume_id)
+            )
         )
         if blocks or hopeless or newcomer:
             call(row.host, "detach", row.instance_id, row.volume_id)

@@ -342,3 +342,19 @@ def test_another_hosts_forced_detach_ends_before_an_attach(
     manager.recover()
     guest.write(volume, "not cut off")
     assert cloud.cinder.exports(volume) == ["new"]
+
+
+def test_a_forced_detach_looks_again_once_it_has_reserved(cloud, guest):
+    """Until then another host may take a multiattach volume."""
+    volume = cloud.create_volume("iscsi", multiattach=True)
+    other, there = cloud.boot_guest(host="other"), cloud.manager("other")
+
+    def on_event(event):
+        if event.step == "look_at_cinder" and not other.disks():
+            there.attach(other.id, volume)
+
+    cloud.manager(on_event=on_event).detach(guest.id, volume, force=True)
+
+    assert cloud.cinder.exports(volume) == ["other"]
+    assert len(cloud.cinder.attachments(volume)) == 1
+    other.write(volume, "not cut off")

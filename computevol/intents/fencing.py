@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from computevol.exceptions import Stale
 from computevol.job import Job
-from computevol.model import BlockDeviceMapping, Goal, Row
+from computevol.model import Asked, BlockDeviceMapping, Goal, Row
 
 
 def take_over(
@@ -27,10 +27,11 @@ def take_over(
     ):
         known.update(old.held)
         if not old.fenced and not job.dry_run:
+            # It will not find the attachment that a failed connect left.
+            stray = old.stray or old.asked is Asked.CONNECT
+            new = old.lowered(Goal.GONE)
             try:
-                parts.store.save(
-                    old.lowered(Goal.GONE).but(fenced=True, doom=None)
-                )
+                parts.store.save(new.but(fenced=True, doom=None, stray=stray))
             except Stale as error:
                 raise Stale(
                     f"{host} is still changing this mapping, so it is not "

@@ -154,7 +154,9 @@ class _Scene:
             for other in self.everywhere
             if other.instance_id == job.instance_id
             and other.host != job.parts.host_name
-            and not (other.fenced or other.is_debt)
+            and not other.fenced
+            # A debt may have yet to find the attachment that it asked for.
+            and (other.asked is Asked.CONNECT or not other.is_debt)
         ]
         others = [a for a in self.free if a.connected and a not in here]
         if fenced and any(each.host is None for each in others):

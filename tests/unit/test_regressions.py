@@ -358,3 +358,26 @@ def test_a_forced_detach_looks_again_once_it_has_reserved(cloud, guest):
     assert cloud.cinder.exports(volume) == ["other"]
     assert len(cloud.cinder.attachments(volume)) == 1
     other.write(volume, "not cut off")
+
+
+@pytest.mark.parametrize("fenced", [False, True])
+def test_a_failed_connects_attachment_is_left_to_its_host(
+    cloud, manager, guest, volume, fenced
+):
+    """It is that host's only sign that the array may have exported."""
+    cloud.fail("cinder.create", "driver-error")
+    cloud.fail("cinder.attachments")
+    manager.attach_many(guest.id, [volume], timeout=0)
+    assert cloud.cinder.exports(volume) == [manager.host]
+    guest.destroy()
+    cloud.define_guest(guest.id, host="new")
+    there = cloud.manager("new")
+
+    with pytest.raises(Conflict, match=f"--fenced {manager.host}"):
+        there.detach(guest.id, volume)
+    if fenced:
+        there.detach(guest.id, volume, fenced=manager.host)
+    manager.recover()
+
+    assert cloud.cinder.exports(volume) == manager.mappings(debts=True) == []
+    assert cloud.cinder.status(volume) == "available"

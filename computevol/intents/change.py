@@ -9,6 +9,7 @@ from computevol.exceptions import ComputeVolError, Conflict
 from computevol.intents import adoption, common, nova, up
 from computevol.job import Job
 from computevol.model import (
+    Attachment,
     Disk,
     Domain,
     Goal,
@@ -149,10 +150,7 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
         with job.about(old) as about_old:
             common.refuse_mid_swap(about_old, siblings)
         try:
-            row = _replacement(job, old, everywhere)
-            if complete_migration:
-                _refuse_other_attachments(job, old)
-                row = row.but(migration=old_id)
+            row = _replacement(job, old, everywhere, complete_migration)
         except Conflict:
             if complete_migration:
                 _decline_migration(job, old_id)
@@ -193,7 +191,9 @@ def _release_old(run: Run, old_id: str) -> ComputeVolError | None:
     return None
 
 
-def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
+def _replacement(
+    job: Job, old: Row, everywhere: list[Row], migrating: bool
+) -> Row:
     parts = job.parts
     disk = ownership.view(parts.host, old, common.domain_of(job)).live
     if disk is None or old.state is not State.ATTACHED:
@@ -207,19 +207,15 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
     before = job.patiently(
         lambda: parts.cinder.volume(job.call, old.volume_id)
     )
-    _check_pair(job, old, disk, before, volume)
-    if all(a.id != old.attachment_id for a in adoption.listing(job, old)):
-        # Its address may go to the new volume, with nothing copied.
-        raise Conflict(
-            f"Cinder no longer has the attachment of volume {old.volume_id}, "
-            f"so the guest may be cut off from it; run audit {old.instance_id}"
-        )
+    _check_pair(disk, before, volume)
+    _check_attachments(job, old, volume, migrating)
     row = rows.new_row(parts, job.instance_id, job.volume_id)
     return rows.with_volume(parts, row, volume).but(
         goal=Goal.ATTACHED,
         fallback=Goal.GONE,
         renew=True,
         replaces=old.volume_id,
+        migration=old.volume_id if migrating else None,
         swap_target=naming.target(disk.target),
         disk_bus=old.disk_bus,
         serial=old.serial,
@@ -233,19 +229,41 @@ def _replacement(job: Job, old: Row, everywhere: list[Row]) -> Row:
     )
 
 
-def _refuse_other_attachments(job: Job, old: Row) -> None:
-    """Cinder ends a migration by dropping them, and leaves their exports."""
-    for other in adoption.listing(job, old):
-        if other.id not in old.held:
+def _check_attachments(
+    job: Job, old: Row, new: Volume, migrating: bool
+) -> None:
+    listed = adoption.listing(job, old)
+    if new.multiattach:
+        _refuse_sharers(old, listed)
+        of_new = old.but(volume_id=new.id, home=new.home)
+        _refuse_sharers(of_new, adoption.listing(job, of_new))
+    if all(each.id != old.attachment_id for each in listed):
+        # Its address may go to the new volume, with nothing copied.
+        raise Conflict(
+            f"Cinder no longer has the attachment of volume {old.volume_id}, "
+            f"so the guest may be cut off from it; run audit {old.instance_id}"
+        )
+    others = [each.id for each in listed if each.id not in old.held]
+    if migrating and others:
+        # Cinder ends a migration by dropping them, and leaves their exports.
+        raise Conflict(
+            f"volume {old.volume_id} has another attachment, {others[0]}, "
+            "which the migration would cut off; detach that first"
+        )
+
+
+def _refuse_sharers(row: Row, listed: tuple[Attachment, ...]) -> None:
+    for other in listed:
+        # Cinder can show a guest that writes as read-only.
+        if other.id not in row.held:
             raise Conflict(
-                f"volume {old.volume_id} has another attachment, {other.id}, "
-                "which the migration would cut off; detach that first"
+                f"instance {other.instance_id} has volume {row.volume_id} "
+                "too, and the copy would miss or ruin what it does; "
+                "detach it there first"
             )
 
 
-def _check_pair(
-    job: Job, old: Row, disk: Disk, before: Volume, after: Volume
-) -> None:
+def _check_pair(disk: Disk, before: Volume, after: Volume) -> None:
     if before.encrypted or after.encrypted:
         raise Conflict(
             "an encrypted volume cannot be swapped; detach it and retype it"
@@ -266,13 +284,3 @@ def _check_pair(
             "a live disk cannot gain or lose multiattach; use a new volume "
             "that is like the old one in this"
         )
-    for volume in (before, after) if before.multiattach else ():
-        row = old.but(volume_id=volume.id, home=volume.home)
-        for other in adoption.listing(job, row):
-            # Cinder can show a guest that writes as read-only.
-            if other.id not in old.held:
-                raise Conflict(
-                    f"instance {other.instance_id} has volume {volume.id} "
-                    "too, and the copy would miss or ruin what it does; "
-                    "detach it there first"
-                )

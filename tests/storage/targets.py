@@ -1,6 +1,5 @@
 """Real targets on the VM's loopback, and ways to break them."""
 
-import contextlib
 import itertools
 import json
 import os
@@ -215,14 +214,14 @@ class Array:
             commands.append("dmsetup remove_all --force")
         if sessions():
             commands.append("iscsiadm -m session --logout")
-        with contextlib.suppress(FileNotFoundError):
-            if os.listdir("/sys/class/nvme"):
-                commands.append("nvme disconnect-all")
+        # nvme-cli would wait for a namespace that has no path.
+        for controller in pathlib.Path("/sys/class/nvme").glob("nvme*"):
+            commands.append(f"tee {controller}/delete_controller")
         if " nfs4 " in pathlib.Path("/proc/mounts").read_text():
             commands.append("umount -a -l -t nfs4")
         commands.append("rm -rf /etc/iscsi/nodes /etc/iscsi/send_targets")
         for command in commands:
-            subprocess.run(command.split(), check=False)
+            subprocess.run(command.split(), input=b"1", check=False)
         for volume in self._volumes:
             for cable in volume.cables:
                 cable.cut()

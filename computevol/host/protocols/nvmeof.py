@@ -77,7 +77,7 @@ class NVMeOF(Block):
 
     def remove(self, data: Details, record: Record, force: bool) -> None:
         # os-brick's disconnect trusts a stored path, and leaves a controller
-        # whose namespace has gone. nvme-cli's first opens every namespace, and
+        # whose namespace has gone. nvme-cli opens every namespace first, and
         # so waits for ever behind udev if one has no path.
         if self._survey(data, record)[1]:
             with self.brick.exclusive():

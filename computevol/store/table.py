@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
 from computevol.exceptions import ConfigurationError
-from computevol.model import PUBLIC_FIELDS, Row
+from computevol.model import Row
 from computevol.store import codec
 
 METADATA = sa.MetaData()
@@ -64,36 +61,18 @@ MAPPINGS = sa.Table(
     sa.Index("computevol_unfinished", "unfinished"),
 )
 
-_COLUMN_OF = {name: name for name in PUBLIC_FIELDS} | {
-    "instance_id": "instance_uuid"
-}
-_PRIVATE = [
-    field.name
-    for field in dataclasses.fields(Row)
-    if field.name not in PUBLIC_FIELDS
-]
-
 
 def to_columns(row: Row) -> dict[str, Any]:
-    public = {c: getattr(row, name) for name, c in _COLUMN_OF.items()}
-    return public | {
-        "goal": row.goal.value,
-        "state": row.state.value,
-        "since": row.since.astimezone(datetime.UTC).replace(tzinfo=None),
+    return codec.encode(row) | {
         "live": None if row.is_debt else True,
         "unfinished": row.unfinished,
-        "details": codec.dumps({n: getattr(row, n) for n in _PRIVATE}),
     }
 
 
 def to_row(columns: Mapping[Any, Any]) -> Row:
     try:
-        data = json.loads(columns["details"])
-        data |= {name: columns[c] for name, c in _COLUMN_OF.items()}
-        data["since"] = columns["since"].replace(tzinfo=datetime.UTC)
-        row: Row = codec.reader(Row)(data)
-        return row
-    except (AttributeError, TypeError, ValueError):
+        return codec.decode(columns)
+    except (AttributeError, KeyError, TypeError, ValueError):
         pass  # The error holds the details, so it must not be the context.
     raise ConfigurationError(
         f"the store's mapping {columns['uuid']} is damaged, or was written "

@@ -1,0 +1,44 @@
+CREATE TABLE computevol_version (
+    version_num VARCHAR(32) NOT NULL,
+    CONSTRAINT computevol_version_pkc PRIMARY KEY (version_num)
+);
+CREATE TABLE IF NOT EXISTS computevol_mappings (
+    id BIGINT NOT NULL AUTO_INCREMENT,
+    uuid VARCHAR(64) NOT NULL,
+    instance_uuid VARCHAR(64) NOT NULL,
+    volume_id VARCHAR(64) NOT NULL,
+    host VARCHAR(255) NOT NULL,
+    goal VARCHAR(32) NOT NULL,
+    state VARCHAR(32) NOT NULL,
+    since DATETIME(6) NOT NULL,
+    generation BIGINT NOT NULL,
+    attachment_id VARCHAR(64),
+    device_name VARCHAR(255),
+    disk_bus VARCHAR(32) NOT NULL,
+    device_type VARCHAR(32) NOT NULL,
+    serial TEXT,
+    alias TEXT,
+    boot_index INTEGER,
+    tag TEXT,
+    read_only BOOL NOT NULL,
+    multiattach BOOL NOT NULL,
+    delete_on_termination BOOL NOT NULL,
+    source_type VARCHAR(32) NOT NULL,
+    destination_type VARCHAR(32) NOT NULL,
+    snapshot_id VARCHAR(64),
+    image_id VARCHAR(64),
+    volume_name TEXT,
+    volume_size INTEGER,
+    volume_type TEXT,
+    live BOOL,
+    unfinished BOOL NOT NULL,
+    details MEDIUMTEXT NOT NULL,
+    PRIMARY KEY (id),
+    CONSTRAINT computevol_uuid UNIQUE (uuid),
+    CONSTRAINT computevol_once UNIQUE (instance_uuid, volume_id, host, live),
+    CONSTRAINT computevol_name UNIQUE (instance_uuid, host, device_name, live)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_nopad_bin;
+CREATE INDEX computevol_by_host ON computevol_mappings (host, unfinished);
+CREATE INDEX computevol_by_volume ON computevol_mappings (volume_id, host);
+CREATE INDEX computevol_unfinished ON computevol_mappings (unfinished);
+INSERT INTO computevol_version (version_num) VALUES ('0001');

@@ -50,6 +50,8 @@ class Array:
         self.storage: dict[str, Storage] = {}
         #: Ceph's, which connection details name.
         self.monitors = ["192.0.2.1"]
+        #: A LUN's WWID comes of its address, as with LVM and tgt.
+        self.reuses_wwids = False
         self._luns: dict[tuple[str, tuple[str, int]], Storage] = {}
 
     def create(self, storage: Storage) -> Storage:
@@ -75,6 +77,9 @@ class Array:
     def unexport_all(self, storage: Storage) -> None:
         for host in list(storage.exports):
             self.unexport(storage, host)
+
+    def wwid(self, storage: Storage, address: tuple[str, int]) -> str:
+        return f"{address}" if self.reuses_wwids else storage.id
 
     def at(self, host: str, address: tuple[str, int]) -> Storage | None:
         """What the host reaches at that address now."""

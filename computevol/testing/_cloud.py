@@ -15,7 +15,7 @@ from computevol.testing._cinder import FakeCinder
 from computevol.testing._cinder_client import CinderClient, FakeKeys
 from computevol.testing._clock import FakeClock
 from computevol.testing._faults import Fault, Gate, Rule, Trouble
-from computevol.testing._guest import FakeGuest, parse_disks
+from computevol.testing._guest import FakeGuest, split_disks
 from computevol.testing._host import Kernel
 from computevol.testing._hypervisor import Hypervisor
 from computevol.testing._locks import MemoryLocks
@@ -155,7 +155,7 @@ class FakeCloud(fixtures.Fixture):
         return self.host(host)._hypervisor.add(
             instance_id,
             name or f"guest-{instance_id[:8]}",
-            parse_disks(disks),
+            split_disks(disks),
         )
 
     def boot_guest(

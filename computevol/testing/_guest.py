@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
@@ -21,26 +22,55 @@ LUKS_HEADER = 2 * 1024**2
 _CLOSE_TIME = 0.5
 
 
-def parse_disks(disks: Iterable[str]) -> tuple[Disk, ...]:
-    domain = f"<domain><devices>{''.join(disks)}</devices></domain>"
-    return xml.disks(ElementTree.fromstring(domain))
+@functools.lru_cache(maxsize=4096)
+def parse_disk(element: str) -> Disk:
+    domain = f"<domain><devices>{element}</devices></domain>"
+    (disk,) = xml.disks(ElementTree.fromstring(domain))
+    return disk
+
+
+def split_disks(disks: Iterable[str]) -> list[str]:
+    """One ``<disk>`` element in each string."""
+    devices = ElementTree.fromstring(f"<devices>{''.join(disks)}</devices>")
+    return [xml.text(each) for each in devices.iterfind("disk")]
 
 
 @dataclasses.dataclass(eq=False)
 class Drive:
     """A disk, and the truth behind it."""
 
-    disk: Disk
+    #: Its ``<disk>`` element, with all that it was given.
+    element: str
     #: What its source led to when it was given to the domain.
     storage: Storage | None
     #: The bytes that the guest sees.
     capacity: int = 0
     #: Where a block copy is writing.
     mirror: Storage | None = None
+    #: The ``<disk>`` element that says so.
+    destination: str = ""
     #: The guest has been asked to let go.
     leaving: bool = False
     #: The host has rebooted since the source was written down.
     stale: bool = False
+    disk: Disk = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rewrite(self.element)
+
+    def rewrite(self, element: str) -> None:
+        self.element, self.disk = element, parse_disk(element)
+
+    def pivot(self, destination: str, storage: Storage) -> None:
+        """Only the source changes, so the serial stays the old volume's."""
+        disk, new = map(ElementTree.fromstring, (self.element, destination))
+        disk.set("type", new.attrib["type"])
+        disk[:] = [
+            new.findall("source")[0] if each.tag == "source" else each
+            for each in disk
+        ]
+        self.rewrite(xml.text(disk))
+        self.storage = storage
 
 
 class FakeGuest:
@@ -109,7 +139,7 @@ class FakeGuest:
         """From its save image, if it has one."""
         self._expect("stopped", "saved")
         drives = self._image if self.state == "saved" else self._saved
-        self._live = [self._open(drive.disk) for drive in drives]
+        self._live = [self._open(drive.element) for drive in drives]
         self._image, self.state = [], "running"
 
     def stop(self) -> None:
@@ -143,7 +173,7 @@ class FakeGuest:
         self._expect("running", "paused")
         if not self.persistent or any(each.mirror for each in self._live):
             raise Conflict("it is transient, or has a block job")
-        self._image = [Drive(each.disk, each.storage) for each in self._live]
+        self._image = [Drive(d.element, d.storage) for d in self._live]
         self._live, self._closing, self.state = [], [], "saved"
 
     def undefine(self) -> None:
@@ -163,8 +193,8 @@ class FakeGuest:
         Returns the guest there. This one is gone.
         """
         self._expect("running", "paused")
-        there = parse_disks(disks)
-        if {(disk.target, disk.serial) for disk in there} != {
+        there = split_disks(disks)
+        if {(d.target, d.serial) for d in map(parse_disk, there)} != {
             (drive.disk.target, drive.disk.serial) for drive in self._live
         }:
             raise Conflict("the destination's disks are not the guest's")
@@ -194,8 +224,9 @@ class FakeGuest:
             raise Conflict(f"cannot access storage {drive.disk.source}")
         return storage
 
-    def _open(self, disk: Disk) -> Drive:
-        drive = Drive(disk, None)
+    def _open(self, element: str) -> Drive:
+        drive = Drive(element, None)
+        disk = drive.disk
         drive.storage = storage = self._reach(drive)
         drive.capacity = storage.size * GIB
         if disk.secret:

@@ -20,7 +20,8 @@ from computevol.model import (
 from computevol.testing._array import PROTOCOLS, SHARE, Array, Storage
 
 BLOCK = ("iscsi", "fibre_channel", "nvmeof")
-MOUNT = "/var/lib/computevol/mnt/cinder"
+_MOUNTS = "/var/lib/computevol/mnt"
+MOUNT = f"{_MOUNTS}/cinder"
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,6 +33,7 @@ class BlockDevice:
     #: What was there when the kernel read its identity and its size.
     storage: Storage
     size: int
+    wwid: str
     #: It came from a scan, and nobody has asked for it since.
     unasked: bool = False
 
@@ -42,6 +44,8 @@ class Kernel:
         self.array = array
         self.devices: dict[str, BlockDevice] = {}
         self.mounted = False
+        #: Other shares that are mounted beside Cinder's, by their exports.
+        self.shares: set[str] = set()
         #: Flushing a device fails, so that only force removes it.
         self.paths_down = False
 
@@ -61,6 +65,7 @@ class Kernel:
 
     def reboot(self) -> None:
         self.devices.clear()
+        self.shares.clear()
         self.mounted = False
 
     def scan(self, protocols: tuple[str, ...] = BLOCK) -> None:
@@ -120,12 +125,14 @@ class Kernel:
         if connection.protocol == "nvmeof":
             self.scan(("nvmeof",))  # a subsystem shows all its namespaces
         source = Source(kind="block", name=device.path, io="native")
-        return Device(source, {"wwid": storage.id})
+        return Device(source, {"wwid": device.wwid})
 
     def disconnect(
         self, connection: Connection, device: Device | None, *, force: bool
     ) -> None:
-        if connection.protocol == "nfs":
+        if _other_share(connection):
+            self.shares.discard(connection.data["export"])
+        elif connection.protocol == "nfs":
             self.mounted = False
         elif found := self._find(connection, device):
             if self.paths_down and not force:
@@ -141,6 +148,11 @@ class Kernel:
             if found is None:
                 return Footprint()
             return Footprint(connected=True, paths=frozenset({found.path}))
+        if _other_share(connection):
+            return Footprint(
+                connected=connection.data["export"] in self.shares,
+                mount=f"{_MOUNTS}/{connection.data['mount_name']}",
+            )
         source = self.describe(connection).source
         paths = frozenset({source.name} if source else ())
         if connection.protocol != "nfs":
@@ -172,12 +184,15 @@ class Kernel:
         found = []
         for device in self.devices.values():
             storage, (target, lun) = device.storage, device.address
-            data = {"target": target, "target_lun": lun, "wwid": storage.id}
+            data = {"target": target, "target_lun": lun, "wwid": device.wwid}
             if storage.name in target:
                 data["volume_id"] = storage.id
             found.append(Connection(storage.protocol, data))
         if self.mounted:
             share = {"export": SHARE, "mount_name": "cinder"}
+            found.append(Connection("nfs", share))
+        for export in sorted(self.shares):
+            share = {"export": export, "mount_name": export.split("/")[-1]}
             found.append(Connection("nfs", share))
         return [(each, self.look(each, None)) for each in found]
 
@@ -189,7 +204,7 @@ class Kernel:
         found = self._at(_address(connection))
         known = device.info.get("wwid") if device else None
         wwid = known or connection.data.get("wwid")
-        return found if found and wwid in (None, found.storage.id) else None
+        return found if found and wwid in (None, found.wwid) else None
 
     def _at(self, address: tuple[str, int]) -> BlockDevice | None:
         for device in self.devices.values():
@@ -202,8 +217,14 @@ class Kernel:
         paths = (f"/dev/disk{number}" for number in itertools.count())
         path = next(each for each in paths if each not in self.devices)
         address = storage.address(self.name)
-        self.devices[path] = BlockDevice(path, address, storage, storage.size)
-        return self.devices[path]
+        wwid = self.array.wwid(storage, address)
+        device = BlockDevice(path, address, storage, storage.size, wwid)
+        self.devices[path] = device
+        return device
+
+
+def _other_share(connection: Connection) -> bool:
+    return connection.protocol == "nfs" and connection.data["export"] != SHARE
 
 
 def _address(connection: Connection) -> tuple[str, int]:

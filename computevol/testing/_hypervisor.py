@@ -11,7 +11,7 @@ from computevol.guest import xml
 from computevol.model import GIB, Disk, DiskSpec, Domain
 from computevol.testing._array import Storage
 from computevol.testing._cinder import FakeCinder
-from computevol.testing._guest import Drive, FakeGuest
+from computevol.testing._guest import Drive, FakeGuest, parse_disk
 from computevol.testing._host import Kernel
 
 
@@ -26,14 +26,17 @@ class Hypervisor:
         self.removed = False
         self._cinder = cinder
 
-    def add(self, id: str, name: str, disks: Iterable[Disk]) -> FakeGuest:
+    def add(self, id: str, name: str, disks: Iterable[str]) -> FakeGuest:
         """Define a domain, or define it anew."""
         guest = self.guests.setdefault(id, FakeGuest(self, id, name))
         guest.persistent = True
-        guest._saved = [
-            Drive(disk, self.kernel.stands_for(disk.source)) for disk in disks
-        ]
+        guest._saved = list(map(self.written, disks))
         return guest
+
+    def written(self, element: str) -> Drive:
+        """A disk of a saved definition, which nothing has opened."""
+        source = parse_disk(element).source
+        return Drive(element, self.kernel.stands_for(source))
 
     def storage_of(self, volume_id: str) -> Storage:
         volume = self._cinder._volumes.get(volume_id)
@@ -63,20 +66,23 @@ class Hypervisor:
         return xml.disk_xml(spec)
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
-        guest, disk = self._running(instance_id), _disk(spec)
+        guest, element = self._running(instance_id), self.disk_xml(spec)
+        disk = parse_disk(element)
         _refuse_duplicate(guest._live, disk)
-        drive = guest._open(disk)
+        drive = guest._open(element)
+        shareable = "<shareable" in element
         for other in self.guests.values():
             for held in other._live + other._closing:
-                if held.storage is drive.storage and not spec.shareable:
+                if held.storage is drive.storage and not shareable:
                     if disk.kind != "network":
                         raise Conflict('Failed to get "write" lock')
         guest._live.append(drive)
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
-        guest, disk = self._persistent(instance_id), _disk(spec)
-        _refuse_duplicate(guest._saved, disk)
-        guest._saved.append(Drive(disk, self.kernel.stands_for(disk.source)))
+        guest = self._persistent(instance_id)
+        drive = self.written(self.disk_xml(spec))
+        _refuse_duplicate(guest._saved, drive.disk)
+        guest._saved.append(drive)
 
     def undefine(self, instance_id: str, disk: Disk) -> None:
         guest = self._persistent(instance_id)
@@ -123,10 +129,11 @@ class Hypervisor:
         drive = _must_find(guest._live, disk)
         if drive.mirror:
             raise Conflict(f"{disk.target} is in an active block job")
-        target = guest._open(_disk(spec))
+        target = guest._open(self.disk_xml(spec))
         if target.capacity != drive.capacity:
             return  # libvirt drops the job, and says nothing
         drive.mirror = target.storage
+        drive.destination = xml.destination_xml(spec)
         drive.disk = begun = dataclasses.replace(
             drive.disk, mirror=spec.source.name
         )
@@ -156,13 +163,9 @@ class Hypervisor:
             drive.disk, mirror=None, mirror_ready=False
         )
         if pivot:
-            kind = "block" if source in self.kernel.devices else "file"
-            kind = kind if source.startswith("/") else "network"
+            assert storage is not None
             for each in filter(None, (_find(guest._saved, disk), drive)):
-                each.storage = storage
-                each.disk = dataclasses.replace(
-                    each.disk, source=source, kind=kind
-                )
+                each.pivot(drive.destination, storage)
 
     def find_secret(self, volume_id: str) -> str | None:
         found = self.secrets.get(volume_id)
@@ -192,26 +195,11 @@ class Hypervisor:
         return guest
 
 
-def _disk(spec: DiskSpec) -> Disk:
-    return Disk(
-        target=spec.target,
-        bus=spec.bus,
-        kind=spec.source.kind,
-        source=spec.source.name,
-        alias=spec.alias,
-        serial=spec.serial,
-        read_only=spec.read_only,
-        boot_order=spec.boot_order,
-        address=spec.address,
-        secret=spec.secret,
-    )
-
-
 def _refuse_duplicate(drives: list[Drive], disk: Disk) -> None:
     for drive in drives:
         if drive.disk.target == disk.target:
             raise Conflict(f"target {disk.target} already exists")
-        if drive.disk.alias == disk.alias:
+        if disk.alias and drive.disk.alias == disk.alias:
             raise Conflict(f"non unique alias detected: {disk.alias}")
 
 

@@ -33,6 +33,7 @@ class Form(NamedTuple):
 
     dump: Callable[[Any], Any]
     load: Callable[[Any], Any]
+    optional: bool = False
 
 
 class Keys:
@@ -43,24 +44,27 @@ class Keys:
             key: to if isinstance(to, str) else to[0]
             for key, to in keys.items()
         }
-        self.forms = {
-            key: to[1] for key, to in keys.items() if not isinstance(to, str)
-        }
+        self.forms = [
+            (key, to[0], *to[1])
+            for key, to in keys.items()
+            if not isinstance(to, str)
+        ]
 
     def dump(self, record: Any) -> dict[str, Any]:
         data = {k: getattr(record, a) for k, a in self.attributes.items()}
-        for key, form in self.forms.items():
-            data[key] = form.dump(data[key])
+        for key, _, dump, _, optional in self.forms:
+            if data[key] is not None or not optional:
+                data[key] = dump(data[key])
         return data
 
     def load(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """The value of each attribute whose key is there."""
-        names, forms = self.attributes, self.forms
-        return {
-            names[key]: forms[key].load(value) if key in forms else value
-            for key, value in data.items()
-            if key in names
-        }
+        there, names = data.keys(), self.attributes
+        values = {names[key]: data[key] for key in there if key in names}
+        for _, name, _, load, optional in self.forms:
+            if name in values and (values[name] is not None or not optional):
+                values[name] = load(values[name])
+        return values
 
 
 def _record(cls: type, /, **keys: str | tuple[str, Form]) -> Form:
@@ -74,11 +78,7 @@ def _words(members: Mapping[str, Any]) -> Form:
 
 
 def _optional(form: Form) -> Form:
-    dump, load = form
-    return Form(
-        lambda value: None if value is None else dump(value),
-        lambda data: None if data is None else load(data),
-    )
+    return form._replace(optional=True)
 
 
 _LIST = Form(list, tuple)
@@ -218,4 +218,4 @@ def encode(row: Row) -> dict[str, Any]:
 
 def decode(columns: Mapping[str, Any]) -> Row:
     details = json.loads(columns["details"])
-    return Row(**_COLUMNS.load(columns), **_DETAILS.load(details))
+    return Row(**_COLUMNS.load(columns) | _DETAILS.load(details))

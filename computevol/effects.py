@@ -49,13 +49,38 @@ def _completed(row: Row, seen: Observation) -> tuple[Row, Observation]:
     found = seen.find(planner.to_complete(row, seen))
     assert found is not None
     done = dataclasses.replace(found, status="attached")
-    return row, with_attachment(seen, done)
+    return row, with_attachment(seen, done).but(stuck_status=None)
+
+
+def _fenced(row: Row, seen: Observation) -> tuple[Row, Observation]:
+    theirs = (each.id for each in planner.to_fence(row, seen))
+    row = row.but(surplus=(*row.surplus, *theirs), fence=None)
+    if row.fallback is Goal.GONE and row.goal is not Goal.RESERVED:
+        # The other host's reservation goes, so ours must stay.
+        row = row.but(fallback=Goal.RESERVED)
+    return row, seen
+
+
+def _nova_updated(row: Row, seen: Observation) -> tuple[Row, Observation]:
+    assert row.nova is not None
+    kept = [] if row.goal is Goal.GONE else row.nova["ids"][:1]
+    named = {"ids": kept, "attachments": [row.attachment_id] * len(kept)}
+    return row.but(nova={**row.nova, **named}), seen
+
+
+def _given_up(row: Row, seen: Observation) -> tuple[Row, Observation]:
+    """A mapping that is whole stays, so that each try gets the same answer."""
+    seen = seen.but(failed=None, hopeless=False)
+    if row.state is State.ATTACHING and row.link:
+        return row.but(state=State(row.goal.value)), seen
+    return row.lowered(Goal.GONE), seen
 
 
 def _disconnected(row: Row, seen: Observation) -> tuple[Row, Observation]:
+    host = Fact.UNKNOWN if seen.device_in_doubt else Fact.ABSENT
     return (
-        row.but(state=State.RELEASING, secret=None),
-        seen.but(host=Fact.ABSENT, unlocked=False),
+        row.but(state=State.RELEASING, secret=None, left_definition=False),
+        seen.but(host=host, unlocked=False, device_in_doubt=False),
     )
 
 
@@ -100,7 +125,8 @@ def _turned_back(row: Row, seen: Observation) -> tuple[Row, Observation]:
     assert row.fallback is not None
     seen = seen.but(failed=None, hopeless=False, host=Fact.UNKNOWN)
     if LADDER.index(row.fallback) >= LADDER.index(Goal.CONNECTED):
-        return row.but(goal=row.fallback, fallback=None), seen
+        kept = row.but(goal=row.fallback, fallback=None)
+        return kept.but(fence=None, forbidden=False), seen
     return row.lowered(row.fallback), seen
 
 
@@ -112,7 +138,7 @@ def _settled(row: Row, seen: Observation) -> tuple[Row, Observation]:
         if row.goal is not Goal.RESERVED:
             return row.but(state=State.ATTACHING), seen.but(guest=None)
     if row.goal is Goal.ATTACHED:
-        row = row.but(moving_from=None, address=())
+        row = row.but(moving_from=None, address=(), disk_xml=None)
     state = State(row.goal.value)
     return row.but(state=state, fallback=None, renew=False, unused=False), seen
 
@@ -133,6 +159,10 @@ CERTAIN: dict[Step, Effect] = {
     Step.AWAIT_VOLUME: _row(unready=False),
     Step.UNLOCK: _seen(unlocked=True),
     Step.COMPLETE: _completed,
+    Step.ROLL_DETACHING: _seen(stuck_status=None),
+    Step.FENCE: _fenced,
+    Step.UPDATE_NOVA: _nova_updated,
+    Step.GIVE_UP: _given_up,
     Step.GROW: _row(growing=False),
     Step.CONFIRM_CLOSED: _seen(closed=True),
     Step.DISCONNECT: _disconnected,

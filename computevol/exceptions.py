@@ -89,6 +89,10 @@ class Refused(Conflict):
     """Cinder will not reserve the volume in its present status."""
 
 
+class Forbidden(Conflict):
+    """Cinder's policy does not let the caller do it."""
+
+
 class Taken(Conflict):
     """The store has a live row with that volume or that device name."""
 

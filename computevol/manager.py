@@ -368,11 +368,18 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        fenced: str | None = None,
     ) -> Result:
-        """Get new connection details for a guest that is shut off."""
+        """Get new connection details for a guest that is shut off.
+
+        :param fenced: a host on which the guest is certain not to run, and
+            whose attachment of this instance is deleted.
+        """
         call = Dispatch(self._parts, "refresh", timeout, auth, request_id)
         volume = arguments.identifier(volume_id, "volume")
-        return call.one(call.instance(instance_id), volume, change.refresh)
+        other = arguments.other_host(fenced, self.host)
+        work = partial(change.refresh, fenced=other)
+        return call.one(call.instance(instance_id), volume, work)
 
     def swap(
         self,
@@ -414,7 +421,7 @@ class VolumeManager:
         """
         call = Dispatch(self._parts, "reconnect", timeout, auth, request_id)
         job = call.job(call.instance(instance_id))
-        return call.each_row(common.instance_rows(job), change.reconnect)
+        return call.each_row(change.to_reconnect(job), change.reconnect)
 
     def teardown(
         self,
@@ -506,7 +513,8 @@ class VolumeManager:
     ) -> list[Result]:
         """Mend what :meth:`audit` finds, with one result for each volume.
 
-        :param findings: mend only these, if they still hold.
+        :param findings: mend only these, if they are in that scope and still
+            hold.
         """
         from computevol.audit import repair
 
@@ -520,7 +528,9 @@ class VolumeManager:
         call = Dispatch(
             self._parts, "repair", timeout, None, request_id, dry_run=dry_run
         )
-        return repair.repair(call, findings)
+        return repair.repair(
+            call, findings, *call.scope(instance_id, volume_id)
+        )
 
 
 def _given(names: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from computevol.model import Disk, Domain, Row
 
 PREFIXES = {"virtio": "vd", "scsi": "sd"}
 _NAME = re.compile(r"(?:/dev/)?([a-z]d[a-z]{1,3})", re.ASCII)
+_VOLUME = re.compile(r"volume-([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
 def target(name: str) -> str:
@@ -90,6 +91,12 @@ def volume_named_by(disk: Disk) -> str | None:
             if text and str(uuid.UUID(text)) == text:
                 return text
     return None
+
+
+def volume_in(source: str) -> str | None:
+    """The volume after which a file, an image or a target is named."""
+    found = _VOLUME.search(source)
+    return found[1] if found else None
 
 
 def address(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from computevol import naming
+from computevol.exceptions import ConfigurationError, Conflict
+from computevol.identity import MappedDisk, Verdict, bears, marked, verdict
+from computevol.job import Job
 from computevol.model import (
     Asked,
     Attachment,
@@ -27,54 +30,48 @@ def footprint(host: Host, row: Row) -> Footprint:
 
 
 def view(host: Host, row: Row, domain: Domain | None) -> GuestView:
-    """A disk is ours by its alias or its serial, together with its source."""
     if domain is None or not domain.disks:
         return GuestView(domain=domain)
-    paths = footprint(host, row).paths
+    found = footprint(host, row)
     recorded = row.device.source.name if row.device else None
+    resolve = functools.cache(host.resolve)
 
-    def marked(disk: Disk) -> bool:
-        if disk.alias and disk.alias == row.alias:
-            return True
-        # A swapped disk and its first volume differ in the alias's suffix.
-        stem = f"ua-{row.serial}"
-        twins = all(
-            (a or "").startswith(stem) for a in (disk.alias, row.alias)
-        )
-        return bool(disk.serial) and disk.serial == row.serial and not twins
-
-    def intrudes(disk: Disk) -> bool:
-        if marked(disk):
-            return any(map(leads_here, disk.backing))
-        # With no device we know only an address, which may have been reused.
-        if row.state is State.DETACHING and row.device is None:
-            if naming.volume_named_by(disk):
-                return False
-        return any(map(reads, (disk.source, *disk.backing)))
-
-    @functools.cache
     def reads(source: str | None) -> bool:
-        return bool(source and paths and host.resolve(source) in paths)
+        return bool(source and found.paths and resolve(source) in found.paths)
 
     def leads_here(source: str | None) -> bool:
         return bool(source) and (source == recorded or reads(source))
 
     def ours(disks: Iterable[Disk]) -> Disk | None:
-        return _first(d for d in disks if marked(d) and leads_here(d.source))
+        return _first(
+            disk
+            for disk in disks
+            if verdict(row, MappedDisk(disk, leads_here(disk.source)))
+            is Verdict.OURS
+        )
 
-    original = _first(
-        disk
-        for disk in domain.live
-        if row.replaces and marked(disk) and disk.target == row.swap_target
-    )
+    def intrudes(disk: Disk) -> bool:
+        if marked(row, disk):
+            return any(map(leads_here, disk.backing))
+        if not any(map(reads, (disk.source, *disk.backing))):
+            return False
+        ambiguous = resolve(disk.source) in found.ambiguous
+        if verdict(row, MappedDisk(disk, True, ambiguous)) is Verdict.ANOTHERS:
+            # It is no reason to stay, but a plug would share its device.
+            return row.state is not State.DETACHING and not ambiguous
+        return True
+
+    mine = [disk for disk in domain.live if marked(row, disk)]
     return GuestView(
         domain=domain,
         live=ours(domain.live),
         saved=ours(domain.saved),
         image=ours(domain.image),
         intruder=_first(filter(intrudes, domain.disks)),
-        original=original,
-        copying=_first(d for d in domain.live if leads_here(d.mirror)),
+        original=_first(
+            d for d in mine if row.replaces and d.target == row.swap_target
+        ),
+        copying=_first(d for d in mine if leads_here(d.mirror)),
     )
 
 
@@ -88,17 +85,21 @@ def neighbours(parts: Parts, row: Row) -> list[Row]:
     return [other for other in rows if other.uuid != row.uuid]
 
 
-def guests_using(parts: Parts, row: Row, found: Footprint) -> list[Domain]:
-    """The domains that a disconnect would harm, whether or not they are ours.
+def _users(
+    parts: Parts, row: Row, found: Footprint
+) -> Iterator[tuple[Domain, Disk | None]]:
+    """The domains that a disconnect would harm, each with the disk if it is
+    one. In a stopped domain a device's path may be stale, so there the serial
+    must agree as well."""
 
-    In a stopped domain a device's path may be stale, so there the serial
-    must agree as well.
-    """
+    def serves(disk: Disk) -> bool:
+        paths = [parts.host.resolve(source) for source in disk.sources]
+        if found.ambiguous.intersection(paths):
+            evidence = MappedDisk(disk, at_address=True, ambiguous=True)
+            return verdict(row, evidence) is not Verdict.ANOTHERS
+        return any(map(found.serves, paths))
 
-    def served(disk: Disk) -> bool:
-        return any(found.serves(parts.host.resolve(s)) for s in disk.sources)
-
-    def uses(domain: Domain) -> bool:
+    for domain in parts.guest.domains():
         disks = [
             *domain.live,
             *(
@@ -112,20 +113,73 @@ def guests_using(parts: Parts, row: Row, found: Footprint) -> list[Domain]:
                 if found.mount or d.serial in (None, row.serial)
             ),
         ]
-        return any(map(served, disks))
+        yield from ((domain, disk) for disk in disks if serves(disk))
+        if any(
+            map(found.serves, map(parts.host.resolve, domain.other_sources))
+        ):
+            yield domain, None
 
-    return list(filter(uses, parts.guest.domains()))
 
-
-def own_paths(parts: Parts, row: Row) -> Footprint:
-    """What leads to this very volume: no mount, and no LUN whose address
-    has since gone to another row's volume."""
-    paths = footprint(parts.host, row).paths
-    for other in parts.store.rows(host=row.host) if paths else ():
+def guests_of_volume(parts: Parts, row: Row) -> list[str]:
+    """The domains that may be reading this very volume: not only its mount,
+    nor a LUN whose address has since gone to another volume."""
+    found = dataclasses.replace(footprint(parts.host, row), mount=None)
+    for other in parts.store.rows(host=row.host) if found.paths else ():
         if other.volume_id != row.volume_id and other.holds_host:
             if other.device and other.link == row.link:
-                paths -= footprint(parts.host, other).paths
-    return Footprint(paths=paths)
+                paths = found.paths - footprint(parts.host, other).paths
+                found = dataclasses.replace(found, paths=paths)
+    return [
+        domain.id
+        for domain, disk in _users(parts, row, found)
+        if disk is None
+        or verdict(row, MappedDisk(disk, True)) is not Verdict.ANOTHERS
+    ]
+
+
+def attachments_at(
+    job: Job, row: Row, found: Footprint
+) -> tuple[Attachment, ...]:
+    """This host's attachments that lead to the device, less other rows'."""
+    parts = job.parts
+    held = {
+        each
+        for other in parts.store.rows(host=row.host)
+        if other.uuid != row.uuid
+        for each in other.held
+    }
+    try:
+        listed = list(parts.cinder.all_attachments(job.call, here=True))
+    except ConfigurationError:
+        return ()  # Cinder tells only an admin
+    host = parts.host.snapshot()
+    return tuple(
+        each
+        for each in listed
+        if each.id not in held
+        and paths_of(host, each) & (found.paths - found.ambiguous)
+    )
+
+
+def paths_of(host: Host, attachment: Attachment) -> frozenset[str]:
+    """Where its connection info leads. Nowhere, in a protocol that we lack."""
+    if attachment.connection is None:
+        return frozenset()
+    try:
+        host.describe(attachment.connection)
+    except Conflict:
+        return frozenset()
+    return host.look(attachment.connection, None).paths
+
+
+def secret_is_shared(parts: Parts, row: Row) -> bool:
+    """Whether another mapping or guest needs libvirt's key of the volume."""
+    return any(other.holds_host for other in neighbours(parts, row)) or any(
+        disk.secret
+        and (disk.secret == row.secret or bears(disk, row.volume_id))
+        for domain in parts.guest.domains()
+        for disk in domain.disks
+    )
 
 
 def connection_is_shared(parts: Parts, row: Row, found: Footprint) -> bool:
@@ -143,7 +197,7 @@ def connection_is_shared(parts: Parts, row: Row, found: Footprint) -> bool:
             or found.paths & footprint(parts.host, other).paths
         )
         for other in parts.store.rows(host=row.host)
-    ) or bool(guests_using(parts, row, found))
+    ) or any(_users(parts, row, found))
 
 
 def unanswered(

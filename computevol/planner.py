@@ -12,6 +12,7 @@ shelving, refreshing, and an attach that meets a detach.
 
 from __future__ import annotations
 
+from computevol.identity import Verdict, verdict
 from computevol.model import (
     Attachment,
     Fact,
@@ -28,6 +29,8 @@ from computevol.model import (
 def next_step(row: Row, seen: Observation) -> Step:
     if seen.failed:
         return _after_failure(row, seen)
+    if row.forbidden:
+        return Step.REFUSE_FORBIDDEN
     if row.recipe or row.unready:
         return _make_volume(row, seen)
     if row.replaces and row.state is not State.RELEASING:
@@ -68,10 +71,23 @@ def to_delete(row: Row, seen: Observation) -> str | None:
 
 def to_complete(row: Row, seen: Observation) -> str | None:
     """The attachment that COMPLETE means."""
-    for attachment in _listed(row.held[::-1], seen):
+    for attachment in _listed(row.held[::-1], seen) + to_fence(row, seen):
         if attachment.connected and attachment.status != "attached":
             return attachment.id
+    if seen.stuck_status in ("attaching", "reserved"):
+        return row.attachment_id
     return None
+
+
+def to_fence(row: Row, seen: Observation) -> list[Attachment]:
+    """The attachments that FENCE takes over."""
+    return [
+        each
+        for each in (seen.attachments or () if row.fence else ())
+        if each.id not in row.held
+        and not each.here
+        and verdict(row, each) is Verdict.OURS
+    ]
 
 
 def elsewhere(row: Row, seen: Observation) -> Attachment | None:
@@ -92,12 +108,30 @@ def _listed(ids: tuple[str, ...], seen: Observation) -> list[Attachment]:
     return [found for each in ids if (found := seen.find(each))]
 
 
+def _once_nova_lets_go(row: Row, seen: Observation, delete: Step) -> Step:
+    """Nova's row never names an attachment that we have deleted."""
+    named = row.nova["attachments"] if row.nova else ()
+    doomed = to_delete(row, seen)
+    return Step.UPDATE_NOVA if doomed and doomed in named else delete
+
+
+def _clean_host(row: Row, seen: Observation) -> Step | None:
+    """A scan can bring the device back for as long as it is exported."""
+    if not (row.link and row.link.shared) or seen.host is Fact.ABSENT:
+        return None
+    return Step.DISCONNECT if seen.host is Fact.PRESENT else Step.LOOK_AT_HOST
+
+
 def _after_failure(row: Row, seen: Observation) -> Step:
     if seen.failed is Step.DELETE and row.force and row.is_debt:
+        if step := _clean_host(row, seen):
+            return step
         if seen.attachments is None:
             return Step.LOOK_AT_CINDER
-        if row.held and _may_force(row, seen):
-            return Step.FORCE_DETACH
+        if row.held and _may_force(row, seen) and not row.forbidden:
+            return _once_nova_lets_go(row, seen, Step.FORCE_DETACH)
+    if seen.failed is Step.REFUSE_LOST and row.fallback is None:
+        return Step.GIVE_UP
     if row.fallback is None or not seen.hopeless:
         return Step.STOP
     if row.device is not None and row.state is State.ATTACHING:
@@ -139,6 +173,9 @@ def _take(row: Row, seen: Observation) -> Step:
             return Step.CONNECT
         if row.connection and row.connection.encrypted and not seen.unlocked:
             return Step.UNLOCK
+    if row.fence:
+        # As late as can be, so that a refusal leaves the other host alone.
+        return Step.FENCE
     if row.goal is Goal.ATTACHED and not row.replaces:
         if guest.running and not guest.live:
             return Step.PLUG
@@ -146,6 +183,8 @@ def _take(row: Row, seen: Observation) -> Step:
             return Step.DEFINE
     if to_complete(row, seen):
         return Step.COMPLETE
+    if seen.stuck_status == "detaching":
+        return Step.ROLL_DETACHING
     if not row.replaces:
         return Step.SETTLE
     if guest.copying is None:
@@ -172,11 +211,11 @@ def _get_export(row: Row, seen: Observation, guest: GuestView) -> Step | None:
         return Step.LOOK_AT_CINDER
     mine = seen.find(row.attachment_id)
     if mine is None:
-        if row.link and not guest.uses:
+        if row.link and row.renew and not guest.uses:
             return Step.START_OVER  # the details that we have are void
         return _obtain(row, seen, Step.CREATE)
     if to_delete(row, seen):
-        return Step.DELETE
+        return _once_nova_lets_go(row, seen, Step.DELETE)
     if mine.connected and (row.connection or guest.uses):
         return None
     if row.late is Late.DELETE and not seen.due:
@@ -230,12 +269,8 @@ def _let_go(row: Row, seen: Observation) -> Step:
 
 def _release(row: Row, seen: Observation) -> Step:
     """Cinder, once the host is known to be clean."""
-    if row.link and row.link.shared:
-        # A scan can bring the device back for as long as it is exported.
-        if seen.host is Fact.UNKNOWN:
-            return Step.LOOK_AT_HOST
-        if seen.host is Fact.PRESENT:
-            return Step.DISCONNECT
+    if step := _clean_host(row, seen):
+        return step
     if row.migration and not row.replaces:
         return Step.FINISH_MIGRATION
     if row.goal is Goal.GONE:
@@ -252,28 +287,33 @@ def _keep_reserved(row: Row, seen: Observation) -> Step:
         return _obtain(row, seen, Step.RESERVE)
     if mine.connected:
         return Step.RETIRE
+    if row.fence and row.goal is Goal.RESERVED:
+        return Step.FENCE
     if row.stray and _may_unexport(seen):
         return Step.UNEXPORT
     if to_delete(row, seen):
-        return Step.DELETE
+        return _once_nova_lets_go(row, seen, Step.DELETE)
     return Step.AWAIT_LATE if settling(row, seen) else Step.SETTLE
 
 
 def _give_back(row: Row, seen: Observation) -> Step:
     plain = not (row.asked or row.stray or row.late or row.force or row.doom)
+    plain = plain and not (row.fence or row.nova)
     # A bare reservation may have been taken over by another host.
     if seen.attachments is None and not (
         plain and (row.connection or not row.held)
     ):
         return Step.LOOK_AT_CINDER
+    if row.fence:
+        return Step.FENCE
     if (row.stray or row.force) and _may_unexport(seen):
         if not (row.force and _may_force(row, seen)):
             return Step.UNEXPORT
         if row.held or seen.refused:
-            return Step.FORCE_DETACH
+            return _once_nova_lets_go(row, seen, Step.FORCE_DETACH)
         return Step.UNEXPORT if settling(row, seen) else Step.RESERVE
     if row.held:
-        return Step.DELETE
+        return _once_nova_lets_go(row, seen, Step.DELETE)
     if settling(row, seen):
         return Step.AWAIT_LATE
     if row.migration:

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from computevol.model import (
     Attachment,
+    Caller,
     Connection,
     Device,
     Disk,
@@ -87,6 +88,13 @@ class Cinder(Protocol):
         delete an attachment in ``home``, or do what needs an ``admin``.
         """
 
+    def caller(self, call: Call, volume_id: str | None) -> Caller:
+        """Who ``call.auth`` is. With no volume, ``sees_volume`` is true.
+
+        Raises ``ConfigurationError`` for a token that is not valid, and
+        ``Unavailable`` if nobody can tell.
+        """
+
     def volume(self, call: Call, volume_id: str) -> Volume:
         """Raises ``NotFound`` if the caller sees no such volume."""
 
@@ -125,6 +133,9 @@ class Cinder(Protocol):
 
     def complete(self, call: Call, attachment_id: str) -> None:
         """Raises ``NotFound``."""
+
+    def roll_detaching(self, call: Call, volume_id: str) -> None:
+        """From ``detaching`` back to ``in-use``. Leaves any other status."""
 
     def delete(
         self, call: Call, attachment_id: str, volume_id: str, home: Home | None
@@ -340,7 +351,7 @@ class Nova(Protocol):
         """Raises unless ``save`` and ``remove`` would be allowed."""
 
     def save(self, row: Row) -> None:
-        """Store the row's attachment and details, in one row. Safe to repeat.
+        """Store the row's attachment and any details, in one row. Repeatable.
 
         Raises ``Stale`` if Nova's row is no longer the one that was read.
         """

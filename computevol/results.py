@@ -91,13 +91,15 @@ def conclude(
         owing = row.growing or row.migration or row.nova
         reached = row.at_rest and row == run.row and not owing
         reached = reached and Step.TURN_BACK not in run.steps
-    if reached and run.problem:
+    if run.problem and (reached or row is None):
         return result(job, Outcome.FAILED, row, error=run.problem)
     if reached:
         idle = set(run.steps) <= {Step.SETTLE, Step.UNLOCK}
         same = idle and was is not None and was.at_rest
         same = same and was is not None and was.goal is goal
         return result(job, words.already if same else words.done, row)
+    if row and row.forbidden and run.error:
+        return result(job, Outcome.FAILED, row, error=run.error)
     if row and row.goal is goal and (row.unfinished or run.recorded):
         return pending(job, words, row, run.error)
     error = run.cause or run.error or Conflict("another host has taken over")

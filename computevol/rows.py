@@ -43,6 +43,7 @@ def with_disk(row: Row, disk: Disk) -> Row:
     return row.but(
         device_name=naming.device_name(disk.target),
         disk_bus=disk.bus,
+        device_type=disk.device,
         serial=disk.serial or row.serial,
         alias=disk.alias if named else row.alias,
         read_only=disk.read_only,

@@ -11,6 +11,7 @@ from computevol.exceptions import (
     Busy,
     ComputeVolError,
     ConfigurationError,
+    Forbidden,
     Stale,
     Unanswered,
     Waiting,
@@ -24,6 +25,8 @@ LOG = logging.getLogger(__name__)
 # A run that takes one step this often, and never fails, is being undone by
 # someone else as fast as it works.
 _FUTILE = 300
+# Any other request only comes across an attach, and does not call it off.
+_ATTACHES = ("reserve", "connect", "attach", "swap")
 
 
 class Run:
@@ -58,6 +61,8 @@ class Run:
         self.listed = False
         #: Whether the host connection was left to somebody else.
         self.left_connected = False
+        #: Whether an attachment on record turned out to be gone already.
+        self.found_gone = False
         #: Whether an extend found anything to do.
         self.grown = False
         #: How many waits for the guest have ended with the disk still there.
@@ -114,6 +119,9 @@ class Run:
         LOG.debug("%s: %s: %s", self.row.volume_id, step.value, error)
         if isinstance(error, Unanswered):
             self._write_quietly()  # that it may land late
+        if isinstance(error, Forbidden) and self.job.call.auth is not None:
+            self.row = self.row.but(forbidden=True)
+            self._write_quietly()
         # The step may have had its effect, and the world moves on meanwhile.
         self.forget_shared()
         self.seen = self.seen.but(guest=None, volume=Fact.UNKNOWN)
@@ -133,8 +141,8 @@ class Run:
             return False
         if self.job.call.cancelled.is_set():
             return False
-        if self.job.operation == "recover" or self.row.late:
-            # After a crash the goal stands for as long as it may be reached.
+        if self.job.operation not in _ATTACHES or self.row.late:
+            # The goal stands for as long as it may be reached.
             return not (
                 error.retryable or isinstance(error, ConfigurationError)
             )

@@ -85,6 +85,9 @@ def describe(survey: Survey, case: Case) -> Finding:
         said = [case.detail]
     elif command is None:
         said.append("a person must choose")
+    elif case.only_if:
+        command += " --dry-run"
+        said.append(f"leave out --dry-run only if {case.only_if}")
     places = _places(survey, pair) if pair else {}
     return Finding(
         name=case.name,

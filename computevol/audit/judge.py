@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import shlex
 from collections.abc import Iterator
 
 from computevol import ownership
 from computevol.audit.survey import STUCK, Pair, Survey
 from computevol.exceptions import ComputeVolError
+from computevol.identity import bears
 from computevol.intents import nova
-from computevol.model import Attachment, Connection, Row, State
+from computevol.model import NOBODY, Attachment, Goal, Row, State
 
-#: Stands for an instance that nobody can name.
-NOBODY = "00000000-0000-0000-0000-000000000000"
+_MAY_LOSE_DISK = "the running guest is to lose the disk"
+_NOBODY_USES = (
+    "no other cell or service, such as Zun or cinder-backup, uses it"
+)
 # What says where a volume is, beside the link's target.
 _WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
 
@@ -25,7 +29,6 @@ class Remedy(enum.Enum):
     RESTORE = "make all four places hold the volume"
     REBUILD = "rebuild the mapping from the guest and Cinder"
     RELEASE = "release the volume"
-    DISCONNECT = "disconnect the device"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,12 @@ class Case:
     command: str | None = None
     detail: str = ""
     volume_id: str | None = None
-    device: Connection | None = None
+    #: What a person must know that we cannot prove. The command is a dry run.
+    only_if: str = ""
+    #: Whether a detach of this very volume is on record.
+    on_record: bool = False
+    #: The status from which the volume is to return to ``in-use``.
+    stuck_status: str | None = None
 
 
 def cases(survey: Survey) -> Iterator[Case]:
@@ -74,7 +82,42 @@ def _detach(pair: Pair, flags: str = "") -> str:
     return f"volume-detach {pair.instance_id} {pair.volume_id} {flags}".strip()
 
 
+def _to_detach(name: str, pair: Pair, detail: str = "") -> Case:
+    """Only a person takes a disk from a running guest."""
+    running = pair.disks or (pair.view and pair.view.uses)
+    only_if = _MAY_LOSE_DISK if running else ""
+    return Case(name, pair, None, _detach(pair), detail, only_if=only_if)
+
+
+def _pivoted(survey: Survey, pair: Pair) -> Case | None:
+    if (pivot := pair.pivot) is None:
+        return None
+    volumes = filter(
+        None, map(survey.volumes.get, (pivot.old_id, pivot.new_id))
+    )
+    retype = any(v.migration_status not in (None, "success") for v in volumes)
+    detail = (
+        f"the guest's {pivot.disk.target} reads volume {pivot.new_id}, which "
+        f"has its latest data, while Nova names {pivot.old_id}; do not detach "
+        "either, nor hard-reboot the instance"
+    )
+    name = "unfinished-retype" if retype else "unfinished-swap"
+    return Case(name, pair, detail=detail)
+
+
+def _outlived(survey: Survey, pair: Pair) -> Case | None:
+    instance, view = survey.nova.get(pair.instance_id), pair.view
+    has_disk = pair.disks or (view and (view.uses or view.saved))
+    asked = pair.rows and all(row.goal is Goal.GONE for row in pair.rows)
+    if instance and instance.deleted and has_disk and not asked:
+        detail = "nova-compute destroys such a domain when it runs again"
+        return _to_detach("guest-outlived-instance", pair, detail)
+    return None
+
+
 def _judge(survey: Survey, pair: Pair) -> Case | None:
+    if case := _pivoted(survey, pair) or _outlived(survey, pair):
+        return case
     guests = survey.guests_of[pair.volume_id]
     volume = survey.volumes.get(pair.volume_id)
     shared = volume or pair.row
@@ -86,6 +129,9 @@ def _judge(survey: Survey, pair: Pair) -> Case | None:
         for row in pair.rows:
             if row.but(late=None).unfinished:
                 detail = f"it is {row.state}, on its way to {row.goal}"
+                if row.forbidden:
+                    detail += ", and Cinder has refused its caller"
+                    return Case("interrupted", pair, detail=detail)
                 return Case("interrupted", pair, Remedy.FINISH, detail=detail)
     if survey.unread.keys() & {"guest", "host"}:
         return None
@@ -110,15 +156,15 @@ def _novas(survey: Survey, pair: Pair, row: Row) -> Case | None:
     assert pair.view is not None and row.nova is not None
     view, mine = pair.view, _mine(pair, row)
     volume = survey.volumes.get(pair.volume_id)
-    if volume and volume.status == "detaching" and row.boot_index != 0:
+    if volume and volume.status == "detaching" and not pair.disks:
         if len(survey.attachments.get(volume.id, ())) <= 1:
-            detail = "Nova began to detach it"
-            return Case("interrupted", pair, Remedy.RELEASE, detail=detail)
+            if case := _detaching(survey, pair, row):
+                return case
     if volume and volume.status in STUCK and view.uses:
         if not survey.attachments.get(volume.id):
             # Cinder would refuse a new attachment.
             detail = f"it is {volume.status}, with no attachment"
-            return Case("volume-stuck", pair, None, _detach(pair), detail)
+            return _to_detach("volume-stuck", pair, detail)
     finished = row.nova["finished"]
     if view.domain and not view.running and finished and mine:
         # Nova writes the whole definition anew at each start.
@@ -138,6 +184,36 @@ def _novas(survey: Survey, pair: Pair, row: Row) -> Case | None:
     return case
 
 
+def _detaching(survey: Survey, pair: Pair, row: Row) -> Case | None:
+    """The status is also a swap's, or an administrator's. A detach is on
+    record only if Nova has begun one, and this disk shows its first step."""
+    view, instance = pair.view, survey.nova.get(pair.instance_id)
+    assert view is not None and instance is not None
+    mine = _mine(pair, row)
+    if view.domain is None or (mine and mine.here is False):
+        return None
+    began = instance.began_detach and view.domain.persistent and not view.saved
+    if row.boot_index != 0 and (began or (view.running and not view.live)):
+        detail = "Nova began to detach it"
+        return Case(
+            "interrupted", pair, Remedy.RELEASE, detail=detail, on_record=began
+        )
+    if mine and (view.uses or view.saved):
+        return _wrong_status(pair, "detaching")
+    return None
+
+
+def _wrong_status(pair: Pair, status: str) -> Case:
+    detail = f"it is {status}, and no detach is on record"
+    return Case(
+        "volume-stuck",
+        pair,
+        Remedy.RESTORE,
+        detail=detail,
+        stuck_status=status,
+    )
+
+
 def _refresh(pair: Pair) -> str:
     return f"volume-refresh {pair.instance_id} {pair.volume_id}"
 
@@ -153,6 +229,12 @@ def _in_guest(survey: Survey, pair: Pair, row: Row) -> Case | None:
         instance = survey.nova.get(pair.instance_id)
         if instance and not instance.deleted:
             detail = "Nova defines it again at a hard reboot"
+            if any(each.here is False for each in pair.attachments):
+                detail = (
+                    "the instance has an attachment on another host, where "
+                    "its guest may be running; look there before anything "
+                    "starts it here, as two guests would write to the volume"
+                )
             return Case("domain-gone", pair, detail=detail)
         return Case("domain-gone", pair, Remedy.RELEASE)
     if not (view.uses or view.saved):
@@ -196,7 +278,7 @@ def _in_cinder(survey: Survey, pair: Pair, row: Row) -> Case | None:
             for each in listed
         ):
             detail = "the volume is held elsewhere now"
-            return Case("attachment-gone", pair, None, _detach(pair), detail)
+            return _to_detach("attachment-gone", pair, detail)
         return Case("attachment-gone", pair, Remedy.RESTORE)
     if _differ(survey, row, mine):
         detail = "stop the guest first" if pair.view.uses else ""
@@ -210,11 +292,21 @@ def _in_cinder(survey: Survey, pair: Pair, row: Row) -> Case | None:
             command = None if extra.connected else _detach(pair, flags)
             detail = f"it is {extra.id}"
             return Case("duplicate-attachment", pair, None, command, detail)
-    settled = all(each.status == "attached" for each in listed)
-    if volume and volume.status in STUCK and settled:
-        detail = f"it is {volume.status}"
-        return Case("volume-stuck", pair, None, _detach(pair), detail)
-    return None
+    if volume is None or volume.status not in STUCK:
+        return None
+    if any(each.status != "attached" for each in listed):
+        return None
+    # With several holders, it may be another one's detach that has failed.
+    if volume.status == "detaching" and not all(
+        (other := survey.pairs.get((each.instance_id or "", volume.id)))
+        and other.view
+        and (other is pair or (other.view.has_disk and other.view.saved))
+        for each in listed
+    ):
+        return None
+    if pair.view.uses or pair.view.saved or not pair.novas:
+        return _wrong_status(pair, volume.status)
+    return Case("volume-stuck", pair, detail=f"it is {volume.status}")
 
 
 def _of_another_cloud(survey: Survey, row: Row) -> bool:
@@ -272,28 +364,48 @@ def _unmapped(survey: Survey, pair: Pair) -> Case | None:
     if pair.disks:
         disk = pair.disks[0]
         known = pair.volume_id in survey.volumes or bool(here)
-        tied = bool(here) or pair.volume_id in disk.source
+        named = pair.volume_id in disk.source
+        tied = named or (bool(here) and bears(disk, pair.volume_id))
         elsewhere = any(each.here is False for each in pair.attachments)
         detail = f"it is {disk.target}"
         if known and tied and not novas and not (elsewhere and not here):
             return Case("unmapped-disk", pair, Remedy.REBUILD, detail=detail)
         if not (known or tied):
             return None  # a serial that only looks like a volume's id
-        command = None if away else _detach(pair)
-        return Case("unmapped-disk", pair, None, command, detail)
+        if away or not (named or bears(disk, pair.volume_id)):
+            detail += f", with the serial {disk.serial}"
+            return Case("unmapped-disk", pair, detail=detail)
+        return _to_detach("unmapped-disk", pair, detail)
+    stranger = instance is None and pair.instance_id not in survey.domains
     for each in _unowned(survey, pair):
         detail = f"it is {each.id}, {each.status}"
-        if each.here:
+        if each.here and not stranger:
             remedy = None if away else Remedy.RELEASE
             return Case("unmapped-attachment", pair, remedy, detail=detail)
-        if not each.connected and not away:
+        if each.here or not (each.connected or away):
             command = _detach(pair, f"--attachment {each.id}")
-            return Case("unmapped-attachment", pair, None, command, detail)
+            if stranger:
+                detail += ", of an instance that is not known here"
+            return Case(
+                *("unmapped-attachment", pair, None, command, detail),
+                only_if=_NOBODY_USES if stranger else "",
+            )
     if pair.stray and pair.volume_id in survey.volumes:
         listed = survey.attachments.get(pair.volume_id, ())
         if not any(each.here for each in listed):
-            return Case("stray-export", pair, None, _detach(pair, "--force"))
+            return Case(
+                *("stray-export", pair, None, _detach(pair, "--force")),
+                only_if=_if_connected(survey, pair.volume_id),
+            )
     return None
+
+
+def _if_connected(survey: Survey, volume_id: str) -> str:
+    """A forced detach would cut off whoever has the volume's device."""
+    volume = survey.volumes[volume_id]
+    at_work = volume.status not in ("available", "in-use", *STUCK)
+    named = (c.data.get("volume_id") for c, _ in survey.devices)
+    return _NOBODY_USES if at_work or volume_id in named else ""
 
 
 def _ownerless(survey: Survey) -> Iterator[Case]:
@@ -308,6 +420,7 @@ def _ownerless(survey: Survey) -> Iterator[Case]:
                     command=_detach(pair, "--force"),
                     detail=f"it is {volume.status}, with no attachment",
                     volume_id=volume.id,
+                    only_if=_if_connected(survey, volume.id),
                 )
     if survey.instance_id or not survey.devices:
         return
@@ -321,13 +434,17 @@ def _ownerless(survey: Survey) -> Iterator[Case]:
             and (found.mount in used or any(map(found.serves, used)))
         ):
             continue
-        cinders = named or found.mount
+        detail = f"it is {found.mount or ', '.join(sorted(found.paths))}"
+        if found.mount:
+            detail += (
+                f"; if nothing uses it: umount {shlex.quote(found.mount)}"
+            )
         yield Case(
             "orphan-device",
-            remedy=Remedy.DISCONNECT if cinders else None,
-            detail=f"it is {found.mount or ', '.join(sorted(found.paths))}",
+            command=named and _detach(Pair(NOBODY, named)),
+            detail=detail,
             volume_id=named,
-            device=connection,
+            only_if=_NOBODY_USES,
         )
 
 
@@ -337,9 +454,15 @@ def _paths_in_use(survey: Survey) -> set[str]:
     used = {
         host.resolve(source)
         for domain in survey.domains.values()
-        for disk in domain.disks
-        for source in disk.sources
+        for sources in (
+            domain.other_sources,
+            *(d.sources for d in domain.disks),
+        )
+        for source in sources
     }
+    for each in survey.here.values():
+        if each.instance_id is None:  # as Glance's are
+            used |= ownership.paths_of(host, each)
     for pair in survey.pairs.values():
         found = [ownership.footprint(host, row) for row in pair.rows]
         for each in pair.attachments:

@@ -24,6 +24,23 @@ KINDS = {
         "a single-attach volume is in two guests",
         "A person chooses which guest loses it, and detaches it there.",
     ),
+    "unfinished-retype": Kind(
+        "data",
+        "Cinder's retype or migration of the volume has stopped after the "
+        "guest was switched to the new volume",
+        "A person decides. The message says which volume has the data.",
+    ),
+    "unfinished-swap": Kind(
+        "data",
+        "Nova's swap has stopped after the guest was switched to the new "
+        "volume",
+        "A person decides. The message says which volume has the data.",
+    ),
+    "guest-outlived-instance": Kind(
+        "data",
+        "Nova has deleted the instance, and its domain still has the volume",
+        "Start nova-compute, or destroy the domain. repair leaves it.",
+    ),
     "volume-gone": Kind(
         "data",
         "the mapping's volume no longer exists in Cinder",
@@ -57,7 +74,8 @@ KINDS = {
         "data",
         "the host has a device or a mount that no guest uses, whose address "
         "may go to another tenant's volume",
-        "repair disconnects it, if it is known to be Cinder's.",
+        "It may be another service's, so only a command that names it "
+        "removes it.",
     ),
     "unreadable": Kind(
         "unknown",
@@ -93,14 +111,15 @@ KINDS = {
         "stuck",
         "Cinder shows the volume as attaching, detaching or reserved, and "
         "nothing is under way",
-        "repair completes a half-made attachment. Otherwise detach, with "
-        "--force if Cinder has no attachment.",
+        "repair completes a half-made attachment, and returns a volume that "
+        "the guest has to in-use. If Cinder has no attachment, detach with "
+        "--force.",
     ),
     "unmapped-attachment": Kind(
         "stuck",
         "Cinder has an attachment for which there is no mapping and no disk",
-        "repair releases one that is connected to this host. A bare "
-        "reservation goes only by a detach that names it.",
+        "repair releases one that is connected to this host, if the instance "
+        "is known here. Any other goes only by a detach that names it.",
     ),
     "duplicate-mapping": Kind(
         "stuck",

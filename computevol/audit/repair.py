@@ -4,29 +4,49 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import uuid
 from collections.abc import Sequence
 from functools import partial
 
-from computevol import results, rows
+from computevol import ownership, results, rows
 from computevol.audit import describe, judge
-from computevol.audit.judge import NOBODY, Case, Remedy
+from computevol.audit.judge import Case, Remedy
 from computevol.audit.survey import Pair, Survey
 from computevol.dispatch import Dispatch
 from computevol.exceptions import Conflict, Unavailable
 from computevol.intents import adoption, common, leftovers, nova
 from computevol.job import Job
-from computevol.model import Finding, Goal, Outcome, Result, Row, State, Step
+from computevol.model import (
+    NOBODY,
+    Finding,
+    Goal,
+    Observation,
+    Outcome,
+    Result,
+    Row,
+    State,
+    Step,
+)
 from computevol.runner import Run
 
 LOG = logging.getLogger(__name__)
 
 
-def repair(call: Dispatch, findings: Sequence[Finding]) -> list[Result]:
+def repair(
+    call: Dispatch,
+    findings: Sequence[Finding],
+    instance_id: str | None,
+    volume_id: str | None,
+) -> list[Result]:
     """One at a time, the worst first, up to the cap."""
     done: list[Result] = []
     left = call.parts.max_repairs
     for finding in findings:
+        in_scope = instance_id in (
+            None,
+            finding.instance_id,
+        ) and volume_id in (None, finding.volume_id)
+        if not in_scope and finding.name != "unreadable":
+            continue
         ours = (finding.next_command or "").startswith("computevol repair")
         work = _mend if ours and left > 0 else partial(_leave, capped=ours)
         left -= ours
@@ -44,7 +64,7 @@ def _leave(job: Job, finding: Finding, *, capped: bool) -> Result:
     if finding.name == "unreadable":
         raise Unavailable(finding.message)
     command = finding.next_command
-    choice = f". A person must choose; this would end it: {command}"
+    choice = f". A person must choose; the next command is: {command}"
     raise Conflict(
         f"{finding.name}: {finding.message}{choice * bool(command)}"
     )
@@ -94,14 +114,14 @@ def _mend(job: Job, finding: Finding) -> Result:
 
 def _apply(job: Job, case: Case) -> Result:
     pair = case.pair
-    if pair is None:
-        run = _for_device(job, case)
-    elif case.remedy is Remedy.FINISH:
+    assert pair is not None
+    if case.remedy is Remedy.FINISH:
         return _finish(job, pair)
-    elif case.remedy is Remedy.RELEASE:
-        run = _to_release(job, pair, asked=case.name == "interrupted")
+    if case.remedy is Remedy.RELEASE:
+        run = _to_release(job, pair, asked=case.on_record)
     else:
         run = _to_restore(job, pair)
+        run.seen = Observation(stuck_status=case.stuck_status)
     was, goal = run.stored, run.row.goal
     common.record(run).go()
     result = results.conclude(run, goal, results.OTHER)
@@ -135,7 +155,8 @@ def _to_release(job: Job, pair: Pair, *, asked: bool) -> Run:
     found = leftovers.claim(job, common.instance_rows(job), None, None)
     if not isinstance(found, Run):
         raise Conflict("it has changed meanwhile; run repair again")
-    if not asked and found.row.device_name and not pair.novas:
+    guest = ownership.view(job.parts.host, found.row, common.domain_of(job))
+    if not asked and (guest.uses or (guest.saved and not pair.novas)):
         raise Conflict(
             f"the guest has {found.row.device_name}, so a person must choose; "
             "volume-detach takes it away"
@@ -149,7 +170,8 @@ def _to_restore(job: Job, pair: Pair) -> Run:
         return Run(job, pair.row, pair.row.but(**rising))
     domain = common.domain_of(job)
     blank = rows.new_row(job.parts, job.instance_id, job.volume_id)
-    novas = nova.row_of(nova.consult(job, domain), job.volume_id)
+    instance = nova.consult(job, domain)
+    novas = nova.row_of(instance, job.volume_id)
     row: Row = novas.but(uuid=blank.uuid) if novas else blank
     row = rows.with_volume(job.parts, row, adoption.volume_of(job))
     mine = [
@@ -158,25 +180,20 @@ def _to_restore(job: Job, pair: Pair) -> Run:
         if each.instance_id == job.instance_id
         and (each.here or each.id in row.held)
     ]
+    if any(each.here is False for each in mine):
+        raise Conflict(
+            "Nova's record names an attachment on another host, so a person "
+            "must choose; see volume-refresh --fenced"
+        )
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    found = nova.rebuild(job, row, domain, disks, mine)
+    found = nova.rebuild(job, row, domain, disks, mine, instance)
     if found.disk is None or (mine and not found.matched):
         raise Conflict(
             "the guest's disk does not match Cinder's connection details, so "
-            "a person must choose; volume-detach takes it away"
+            "a person must choose"
         )
     chosen = [a for a in mine if a.connection == found.row.connection] or mine
     own = chosen[0].id if chosen else None
     spare = tuple(each for each in row.held if each != own)
     row = found.row.but(attachment_id=own, surplus=spare)
     return Run(job, None, row.but(goal=Goal.ATTACHED, **rising))
-
-
-def _for_device(job: Job, case: Case) -> Run:
-    assert case.device is not None
-    link = job.parts.host.describe(case.device)
-    stand_in = uuid.uuid5(uuid.NAMESPACE_URL, link.target)
-    row = rows.new_row(job.parts, NOBODY, case.volume_id or str(stand_in))
-    job.lock(row.volume_id)
-    row = row.but(state=State.DETACHING, connection=case.device, link=link)
-    return Run(job, None, row)

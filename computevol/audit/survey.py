@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from computevol import naming, ownership
 from computevol.exceptions import ComputeVolError, NotFound
+from computevol.identity import bears
 from computevol.intents import adoption, nova
 from computevol.job import Job
 from computevol.model import (
@@ -31,6 +32,15 @@ T = TypeVar("T")
 STUCK = ("attaching", "detaching", "reserved")
 
 
+@dataclasses.dataclass(frozen=True)
+class Pivot:
+    """A disk that Nova has switched to a volume that its row does not name."""
+
+    disk: Disk
+    old_id: str
+    new_id: str
+
+
 @dataclasses.dataclass
 class Pair:
     """All that the places hold for one instance and one volume."""
@@ -48,6 +58,7 @@ class Pair:
     novas: bool = False
     #: Whether an attach of Nova's failed, and may have left an export.
     stray: bool = False
+    pivot: Pivot | None = None
 
     @property
     def row(self) -> Row | None:
@@ -71,7 +82,8 @@ class Survey:
         #: Those of them that are stuck, or that a finding may turn on.
         self.volumes: dict[str, Volume] = {}
         self.devices: list[tuple[Connection, Footprint]] = []
-        self._here: dict[str, Attachment] = {}
+        #: This host's attachments, whoever's they are.
+        self.here: dict[str, Attachment] = {}
         self._read("store", self._read_store)
         self._read("guest", self._read_guests)
         self._read("cinder", self._read_attachments_here)
@@ -113,7 +125,7 @@ class Survey:
         found = self.parts.cinder.all_attachments(
             self.job.call, instance_id=self.instance_id, here=True
         )
-        self._here = {each.id: each for each in found}
+        self.here = {each.id: each for each in found}
 
     def _read_host(self) -> None:
         self.devices = self.host.inventory()
@@ -126,29 +138,45 @@ class Survey:
                 view = pair.view = ownership.view(self.host, row, domain)
                 disks = (view.live, view.saved, view.image)
                 owned.update((row.instance_id, disk) for disk in disks)
-        leads: dict[tuple[str | None, str], str] = {}
-        for each in self._here.values():
-            with contextlib.suppress(ComputeVolError):  # an unknown protocol
-                if each.connection:
-                    for path in self.host.look(each.connection, None).paths:
-                        leads[each.instance_id, path] = each.volume_id
+        leads = collections.defaultdict(list)
+        for each in self.here.values():
+            for path in ownership.paths_of(self.host, each):
+                leads[each.instance_id, path].append(each.volume_id)
         for domain in self.domains.values():
             for disk in domain.disks:
                 named = naming.volume_named_by(disk)
                 if named and (domain.id, disk) not in owned:
                     path = self.host.resolve(disk.source)
-                    volume_id = leads.get((domain.id, path), named)
-                    self.pair(domain.id, volume_id).disks.append(disk)
+                    self._place(domain, disk, named, leads[domain.id, path])
+
+    def _place(
+        self, domain: Domain, disk: Disk, named: str, attached_as: list[str]
+    ) -> None:
+        """Give a disk that no row owns to the volume that it reads."""
+        swapped = attached_as and named not in attached_as
+        reads = attached_as[0] if swapped else named
+        self.pair(domain.id, reads).disks.append(disk)
+        instance = self.nova.get(domain.id)
+        if instance and named in adoption.recorded_as(disk, instance.rows):
+            if not attached_as:
+                reads = naming.volume_in(disk.source) or named
+            if reads != named:
+                pivot = Pivot(disk, named, reads)
+                for each in (named, reads):
+                    self.pair(domain.id, each).pivot = pivot
 
     def _completed(self, row: Row, domain: Domain | None) -> Row:
         """Nova's row, with what Nova had not saved and what it never does."""
-        mine = [self._here[each] for each in row.held if each in self._here]
+        mine = [self.here[each] for each in row.held if each in self.here]
         disks = list(domain.disks) if domain else []
         with contextlib.suppress(ComputeVolError):
-            return nova.rebuild(self.job, row, domain, disks, mine).row
+            instance = self.nova.get(row.instance_id)
+            return nova.rebuild(
+                self.job, row, domain, disks, mine, instance
+            ).row
         # Nova knows protocols that we do not. The serial has to do.
         for disk in disks:
-            if adoption.bears(disk, row.volume_id):
+            if bears(disk, row.volume_id):
                 source = Source(kind=disk.kind, name=disk.source)
                 return row.but(device=Device(source))
         return row
@@ -157,14 +185,14 @@ class Survey:
         cinder, call = self.parts.cinder, self.job.call
         instances = {*self.domains, *self.nova, self.instance_id}
         volumes = {volume_id for _, volume_id in self.pairs}
-        volumes |= {each.volume_id for each in self._here.values()}
+        volumes |= {each.volume_id for each in self.here.values()}
         found = collections.defaultdict(list)
         for each in cinder.all_attachments(call, volume_id=self.volume_id):
             local = each.instance_id and each.instance_id in instances
             if self.volume_id or local or each.volume_id in volumes:
                 away = dataclasses.replace(each, here=False)
                 found[each.volume_id].append(
-                    self._here.get(each.id, away) if each.connected else each
+                    self.here.get(each.id, away) if each.connected else each
                 )
         self.attachments = dict(found)
         self._read_volumes(volumes | set(found))
@@ -199,8 +227,8 @@ class Survey:
         """Whether it matters if the volume exists, or is multiattach."""
         listed = self.attachments.get(pair.volume_id, [])
         holders = {each.instance_id for each in listed}
-        if pair.row is None:
-            return bool(pair.disks)
+        if pair.row is None or pair.pivot:
+            return bool(pair.disks or pair.pivot)
         shared = len(holders) > 1 and not pair.row.multiattach
         return shared or pair.row.attachment_id not in {a.id for a in listed}
 

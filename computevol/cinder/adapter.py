@@ -18,7 +18,14 @@ from computevol.exceptions import (
     VolumeAttachmentNotFound,
     Waiting,
 )
-from computevol.model import Attachment, Encryption, Home, NewVolume, Volume
+from computevol.model import (
+    Attachment,
+    Caller,
+    Encryption,
+    Home,
+    NewVolume,
+    Volume,
+)
 from computevol.ports import Call
 
 _MARK = "computevol_mapping"
@@ -68,6 +75,21 @@ class CinderApi:
                     "credentials cannot see; use an admin's or the owner's"
                 )
         return home or self._home(call, who)
+
+    def caller(self, call: Call, volume_id: str | None) -> Caller:
+        who = self._credentials.caller(call)
+        sees_volume: bool | None = True
+        try:
+            if volume_id:
+                self._volume(call, who, volume_id)
+        except NotFound:
+            sees_volume = False
+        except Unavailable:
+            sees_volume = None
+        # An answer from Cinder shows that the token is valid.
+        if who.roles is None or sees_volume is None:
+            who = self._credentials.validated(call, who)
+        return Caller(who.project_id, who.roles, sees_volume)
 
     def _prove(
         self, call: Call, who: Identity, volume_id: str, home: Home | None
@@ -235,6 +257,9 @@ class CinderApi:
     ) -> dict[str, Any]:
         path = f"/volumes/{volume_id}/action"
         return self._ask(call, "POST", path, {action: body})
+
+    def roll_detaching(self, call: Call, volume_id: str) -> None:
+        self._act(call, volume_id, "os-roll_detaching")
 
     def unexport(
         self, call: Call, volume_id: str, connector: Mapping[str, Any]

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import requests
+from keystoneauth1 import access, loading, session
 from keystoneauth1 import exceptions as keystone
-from keystoneauth1 import loading, session
+from keystoneauth1.plugin import AUTH_INTERFACE
 from oslo_config import cfg
 
 from computevol import config
@@ -99,9 +100,7 @@ class Credentials:
             if not hasattr(plugin, "get_access"):
                 project = plugin.get_project_id(self.session(call))
                 return Identity(plugin, project, None)
-            access = plugin.get_access(self.session(call))
-        roles = frozenset(name.lower() for name in access.role_names or ())
-        return Identity(plugin, access.project_id, roles)
+            return _identity(plugin, plugin.get_access(self.session(call)))
 
     def caller(self, call: Call) -> Identity:
         """Who makes the changes: the end user, or else we ourselves."""
@@ -111,7 +110,46 @@ class Credentials:
                 "options in [cinder] or [service_user], or OS_CLOUD, or the "
                 "OS_* variables"
             )
-        return self._identify(call, call.auth or self._own)
+        if call.auth is None:
+            return self._identify(call, self._own)
+        with _keystone(), _users_token():
+            call.auth.get_token(self.session(call))
+        return self._identify(call, call.auth)
+
+    def validated(self, call: Call, who: Identity) -> Identity:
+        """An end user as Keystone knows the token now. While Keystone is
+        down, what it said at the login has to do."""
+        service = self.service(call)
+        if service is None or service.roles is None:
+            return who  # there is no Keystone that we could ask
+        try:
+            with _keystone(), _users_token():
+                token = self._validate(call, service, who)
+        except Unsent:
+            if who.roles is None:
+                raise
+            return who
+        return _identity(who.plugin, token)
+
+    def _validate(self, call: Call, service: Identity, who: Identity) -> Any:
+        client = self.session(call)
+
+        def ask() -> Any:
+            reply = client.get(
+                "/auth/tokens?nocatalog&allow_expired=1",
+                auth=service.plugin,
+                endpoint_filter={"interface": AUTH_INTERFACE, "version": 3},
+                headers={"X-Subject-Token": who.plugin.get_token(client)},
+                log=False,
+            )
+            return access.create(reply)
+
+        try:
+            return ask()
+        except keystone.NotFound:
+            if not who.plugin.invalidate():
+                raise
+            return ask()
 
     def observer(self, call: Call) -> Identity:
         """Who reads: an admin if we have one, as only an admin sees hosts."""
@@ -186,6 +224,22 @@ class Credentials:
                 "the catalog has no Cinder; set [cinder] endpoint_override"
             )
         return str(url)
+
+
+def _identity(plugin: Any, token: Any) -> Identity:
+    roles = frozenset(name.lower() for name in token.role_names or ())
+    return Identity(plugin, token.project_id, roles)
+
+
+@contextlib.contextmanager
+def _users_token() -> Iterator[None]:
+    """Keystone's answer for a token that is not valid is a 404."""
+    try:
+        yield
+    except (keystone.NotFound, keystone.Unauthorized):
+        raise ConfigurationError(
+            "Keystone refuses the caller's token or password; log in again"
+        ) from None
 
 
 @contextlib.contextmanager

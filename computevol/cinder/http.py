@@ -21,6 +21,7 @@ from computevol.exceptions import (
     ComputeVolError,
     ConfigurationError,
     Conflict,
+    Forbidden,
     NotFound,
     Refused,
     Unanswered,
@@ -232,7 +233,7 @@ def _refusal(
         return Unavailable(f"{said}; Cinder's log says why")
     if "to reserve" in text or "can not be created" in text:
         return Refused(f"{said}; audit --volume shows what holds the volume")
-    return Conflict(said)
+    return Forbidden(said) if status == 403 else Conflict(said)
 
 
 def _retry_after(reply: requests.Response) -> float | None:

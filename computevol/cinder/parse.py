@@ -49,6 +49,7 @@ def volume(data: dict[str, Any], home: Home, host: str) -> Volume:
         read_only=str(read_only).lower() == "true",
         shared_targets=data.get("shared_targets", False),
         service_uuid=data.get("service_uuid"),
+        migration_status=data.get("migration_status"),
         attachments=tuple(
             Attachment(
                 id=each["attachment_id"],

@@ -160,23 +160,32 @@ class List(Command):
 
 
 class Extend(Command):
-    method = "extend"
-
     def add_arguments(self, parser: Parser) -> None:
         add_instance(parser)
         _add_volumes(parser, 1)
         add_timeout(parser)
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
-        change = getattr(manager, self.method)
-        ids = (args.instance, *args.volumes)
+        ids = (args.instance, args.volumes[0])
         return self.report(
-            _result_of(lambda: change(*ids, timeout=args.timeout))
+            _result_of(lambda: manager.extend(*ids, timeout=args.timeout))
         )
 
 
 class Refresh(Extend):
-    method = "refresh"
+    def add_arguments(self, parser: Parser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--fenced",
+            metavar="HOST",
+            help="The guest is certain not to run on that host: delete its "
+            "attachment there.",
+        )
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        ids = (args.instance, args.volumes[0])
+        given = {"fenced": args.fenced, "timeout": args.timeout}
+        return self.report(_result_of(lambda: manager.refresh(*ids, **given)))
 
 
 class Swap(Command):

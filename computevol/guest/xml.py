@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -18,6 +19,10 @@ _RATES = [
     for unit in ("bytes", "iops")
     for kind in ("total", "read", "write")
 ] + ["size_iops_sec"]
+# The elements of a disk that is written back.
+_FROM_CINDER = ("source", "encryption", "blockio", "iotune", "readonly")
+_OF_THE_OLD_SOURCE = ("auth", "backingStore", "encryption", "mirror")
+_OF_THE_SOURCE = ("reservations", "seclabel", "slices")
 
 
 def _attribute(element: Element, path: str, name: str) -> str | None:
@@ -54,6 +59,8 @@ def _disk(element: Element) -> Disk:
         backing=tuple(filter(None, map(_source, _chain(element)))),
         mirror=_source(copying),
         mirror_ready=copying is not None and copying.get("ready") == "yes",
+        device=element.get("device", "disk"),
+        xml=text(element),
     )
 
 
@@ -100,7 +107,7 @@ def disk_xml(
     spec: DiskSpec, cache_modes: Mapping[str, str] | None = None
 ) -> str:
     data = spec.connection.data
-    disk = Element("disk", type=spec.source.kind, device="disk")
+    disk = Element("disk", type=spec.source.kind, device=spec.device)
     SubElement(disk, "driver", _driver(spec, cache_modes or {}))
     _add_source(disk, spec.source)
     SubElement(disk, "target", dev=spec.target, bus=spec.bus)
@@ -125,7 +132,28 @@ def disk_xml(
         SubElement(disk, "boot", order=str(spec.boot_order))
     if spec.address:
         SubElement(disk, "address", dict(spec.address))
+    if spec.template:
+        disk = _written_back(ElementTree.fromstring(spec.template), disk)
     return text(disk)
+
+
+def _written_back(old: Element, new: Element) -> Element:
+    """The disk as it was, but for what the new connection info decides."""
+    old.set("type", new.attrib["type"])
+    for driver in old.iterfind("driver"):
+        driver.set("type", _attribute(new, "driver", "type") or "raw")
+    for before, after in itertools.product(
+        old.iterfind("source"), new.iterfind("source")
+    ):
+        after.extend(each for each in before if each.tag in _OF_THE_SOURCE)
+        if policy := before.get("startupPolicy"):
+            after.set("startupPolicy", policy)
+    fresh = [each for each in new if each.tag in _FROM_CINDER]
+    dropped = {*_OF_THE_OLD_SOURCE, *(each.tag for each in fresh)}
+    if not (_attribute(old, "alias", "name") or "").startswith("ua-"):
+        dropped.add("alias")  # libvirt's own, which it will not take back
+    old[:] = [each for each in old if each.tag not in dropped] + fresh
+    return old
 
 
 def destination_xml(spec: DiskSpec) -> str:
@@ -146,7 +174,7 @@ def secret_xml(uuid: str, volume_id: str) -> str:
 
 
 def text(element: Element) -> str:
-    return ElementTree.tostring(element, encoding="unicode")
+    return ElementTree.tostring(element, encoding="unicode").rstrip()
 
 
 def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:

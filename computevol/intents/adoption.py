@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
+import functools
+from collections.abc import Iterator, Sequence
 
 from computevol import naming, ownership, rows
 from computevol.exceptions import (
-    ComputeVolError,
+    ConfigurationError,
     Conflict,
     InvalidRequest,
     NotFound,
 )
+from computevol.identity import FoundDisk, Verdict, bears, verdict
 from computevol.job import Job
 from computevol.model import (
     Attachment,
@@ -25,15 +27,13 @@ from computevol.model import (
     Volume,
 )
 
-_NAMED = re.compile(r"volume-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
 
 @dataclasses.dataclass(frozen=True)
 class Found:
     row: Row
     #: The volume's disk in the guest.
     disk: Disk | None
-    #: A disk with the volume's serial whose source cannot be tied to it.
+    #: Failing that, a disk that may be the volume's, with no proof.
     doubtful: Disk | None
     #: Whether connection details lead to the disk's source.
     matched: bool
@@ -60,14 +60,14 @@ def not_a_volume(job: Job, volume_id: str) -> InvalidRequest:
     )
 
 
-def listing(job: Job, row: Row) -> tuple[Attachment, ...]:
+def listing(
+    job: Job, row: Row, other_host: str | None = None
+) -> tuple[Attachment, ...]:
     return job.patiently(
-        lambda: job.parts.cinder.attachments(job.call, row.volume_id, row.home)
+        lambda: job.parts.cinder.attachments(
+            job.call, row.volume_id, row.home, other_host=other_host
+        )
     )
-
-
-def bears(disk: Disk, volume_id: str) -> bool:
-    return disk.serial == volume_id or disk.alias == f"ua-{volume_id}"
 
 
 def may_exist(job: Job, volume: Volume, domain: Domain | None) -> bool:
@@ -94,24 +94,31 @@ def rebuild(
     row: Row,
     disks: list[Disk],
     attachments: list[Attachment] | None,
+    nova_rows: Sequence[Row] = (),
+    *,
+    any_device: bool = False,
 ) -> Found:
     """Fill in the connection and the disk.
 
     ``attachments`` are those to take; None if Cinder could not be read.
+    ``any_device``: the caller means the volume's device on this host, even if
+    nothing ties it to the instance.
     """
     host = job.parts.host
     details = [a.connection for a in attachments or () if a.connection]
     details += [row.connection] if row.connection else []
-    disk, connection = _match(job, disks, details)
-    marked = [each for each in disks if bears(each, row.volume_id)]
-    matched, doubtful = disk is not None, None
-    if disk is None and marked and not _anothers(job, marked[0], attachments):
-        if _plausible(row, marked[0], attachments):
-            disk = marked[0]
-        else:
-            doubtful = marked[0]
-    if connection is None:
-        connection = _on_host(job, row, disk) or next(iter(details), None)
+    judged = list(
+        _judge(job, row, disks, details, nova_rows, attachments is not None)
+    )
+    # One that connection info leads to comes before one that is only marked.
+    ours = [(d, c) for d, c, said in judged if said is Verdict.OURS]
+    disk, connection = min(ours, key=lambda p: not p[1], default=(None, None))
+    unproven = (d for d, _, said in judged if said is Verdict.UNPROVEN)
+    doubtful = None if disk else next(unproven, None)
+    matched = connection is not None
+    if connection is None and (disk or attachments or any_device):
+        connection = _on_host(job, row, disk)
+    connection = connection or next(iter(details), None)
     if connection is not None:
         link = host.describe(connection)
         device = Device(link.source) if link.source else None
@@ -137,51 +144,57 @@ def holding(row: Row, attachments: list[Attachment]) -> Row:
     )
 
 
-def _match(
-    job: Job, disks: list[Disk], details: list[Connection]
-) -> tuple[Disk | None, Connection | None]:
-    """A Cinder disk whose source is where some of these details lead."""
+def recorded_as(disk: Disk, nova_rows: Sequence[Row]) -> frozenset[str]:
+    name = naming.device_name(disk.target)
+    return frozenset(r.volume_id for r in nova_rows if r.device_name == name)
+
+
+def _judge(
+    job: Job,
+    row: Row,
+    disks: list[Disk],
+    details: list[Connection],
+    nova_rows: Sequence[Row] = (),
+    cinder_answers: bool = True,
+) -> Iterator[tuple[Disk, Connection | None, Verdict]]:
+    """Each disk, the details that lead to it, and whether it is the row's."""
     host = job.parts.host
-    for connection in details:
-        paths = host.look(connection, None).paths
-        for disk in disks:
-            if naming.volume_named_by(disk):
-                if host.resolve(disk.source) in paths:
-                    return disk, connection
-    return None, None
+    looks = [(each, host.look(each, None)) for each in details]
 
-
-def _anothers(
-    job: Job, disk: Disk, attachments: list[Attachment] | None
-) -> bool:
-    """Whether the disk was swapped, and reads another of its volumes now."""
-    if attachments is None or job.volume_id in disk.source:
-        return False
-    cinder = job.parts.cinder
-    theirs = job.patiently(
-        lambda: list(
-            cinder.all_attachments(
-                job.call, instance_id=job.instance_id, here=True
-            )
+    @functools.cache
+    def leads() -> dict[str, frozenset[str]] | None:
+        if not cinder_answers:
+            return None
+        listing = functools.partial(
+            job.parts.cinder.all_attachments,
+            job.call,
+            instance_id=row.instance_id,
+            here=True,
         )
-    )
-    details = [
-        each.connection
-        for each in theirs
-        if each.connection and each.volume_id != job.volume_id
-    ]
-    return _match(job, [disk], details)[0] is not None
+        try:
+            listed = job.patiently(lambda: list(listing()))
+        except ConfigurationError:
+            return None  # Cinder tells only an admin
+        return {a.volume_id: ownership.paths_of(host, a) for a in listed}
 
-
-def _plausible(
-    row: Row, disk: Disk, attachments: list[Attachment] | None
-) -> bool:
-    """A source that names the volume, or a device path that names none."""
-    return row.volume_id in disk.source or (
-        attachments is not None
-        and disk.kind == "block"
-        and not _NAMED.search(disk.source)
-    )
+    for disk in disks:
+        path = host.resolve(disk.source)
+        connection = next((c for c, at in looks if path in at.paths), None)
+        evidence = FoundDisk(
+            disk,
+            at_address=connection is not None,
+            ambiguous=any(path in at.ambiguous for _, at in looks),
+            recorded_as=recorded_as(disk, nova_rows),
+        )
+        # Cinder is asked only when the serial and the source disagree.
+        if bears(disk, row.volume_id) != evidence.at_address:
+            known = leads()
+            theirs = known and (v for v in known if path in known[v])
+            evidence = dataclasses.replace(
+                evidence,
+                attached_as=None if known is None else frozenset(theirs or ()),
+            )
+        yield disk, connection, verdict(row, evidence)
 
 
 def _on_host(job: Job, row: Row, disk: Disk | None) -> Connection | None:
@@ -219,27 +232,18 @@ def for_attach(
         and each.here
     ]
     disks = unclaimed(job, domain, siblings)
-    disk, connection = _match(
-        job, disks, [each.connection for each in mine if each.connection]
-    )
-    if disk is not None:
-        chosen = [each for each in mine if each.connection == connection][:1]
-        found = rebuild(job, row, [disk], chosen)
-        return found.row.but(attachment_id=chosen[0].id, fallback=None)
-    for disk in disks:
-        if row.volume_id in disk.source or (
-            bears(disk, row.volume_id) and not _swapped(job, disk, mine)
-        ):
+    details = [each.connection for each in mine if each.connection]
+    judged = list(_judge(job, row, disks, details))
+    for disk, connection, said in judged:
+        if connection and said is Verdict.OURS:
+            chosen = [each for each in mine if each.connection == connection]
+            found = rebuild(job, row, [disk], chosen[:1])
+            return found.row.but(attachment_id=chosen[0].id, fallback=None)
+    for disk, _, said in judged:
+        if said is not Verdict.ANOTHERS or row.volume_id in disk.source:
             raise Conflict(
                 f"the guest's disk {disk.target} looks like this volume, but "
-                "Cinder has no attachment here that leads to it; run audit "
+                "no attachment here proves it; run audit "
                 f"{row.instance_id}"
             )
     return row
-
-
-def _swapped(job: Job, disk: Disk, mine: list[Attachment]) -> bool:
-    try:
-        return _anothers(job, disk, mine)
-    except ComputeVolError:
-        return False

@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
-from computevol import naming, ownership, results, rows
-from computevol.exceptions import ComputeVolError, Conflict
-from computevol.intents import adoption, common, nova, up
+from computevol import naming, ownership, planner, results, rows
+from computevol.exceptions import (
+    ComputeVolError,
+    Conflict,
+    VolumeAttachmentNotFound,
+)
+from computevol.intents import (
+    adoption,
+    common,
+    fencing,
+    nova,
+    rights,
+    staleness,
+    up,
+)
 from computevol.job import Job
 from computevol.model import (
     Attachment,
@@ -14,6 +26,7 @@ from computevol.model import (
     Domain,
     Goal,
     NovaInstance,
+    Observation,
     Outcome,
     Result,
     Row,
@@ -28,7 +41,10 @@ def _mapping(job: Job) -> Row | None:
     siblings = common.instance_rows(job)
     common.refuse_mid_swap(job, siblings)
     row = common.live_row(job, siblings)
-    return None if row and row.goal is Goal.GONE else row
+    if row is None or row.goal is Goal.GONE:
+        return None
+    rights.check(job, row.home, None if row.recipe else row.volume_id)
+    return row
 
 
 def extend(job: Job) -> Result:
@@ -49,12 +65,41 @@ def extend(job: Job) -> Result:
     return result
 
 
+def to_reconnect(job: Job) -> list[Row]:
+    """The instance's rows here or, once it has left, where it has gone."""
+    here = common.instance_rows(job)
+    if any(row.goal is not Goal.GONE for row in here):
+        return here
+    known = {row.volume_id for row in here if row.fenced}
+    return here + [
+        row
+        for row in job.parts.store.rows(instance_id=job.instance_id)
+        if row.goal in (Goal.CONNECTED, Goal.ATTACHED)
+        and row.volume_id not in known
+    ]
+
+
+def _taken_over(by: str) -> VolumeAttachmentNotFound:
+    return VolumeAttachmentNotFound(
+        f"the instance has this volume on {by}, as after an evacuation; do "
+        "not start the guest here"
+    )
+
+
 def reconnect(job: Job, row: Row) -> Result | None:
     """Go up again from what is really there, which may be nothing."""
+    if row.host != job.parts.host_name:
+        raise _taken_over(row.host)
+    rights.check(job, row.home, None if row.recipe else row.volume_id)
     run = common.reopen(job, row)
     if run is None:
         return None
     row = run.row
+    if row.fenced:
+        error = _taken_over("another host")
+        return results.result(
+            job, Outcome.FAILED, run.go().stored, error=error
+        )
     if any(r.replaces == row.volume_id for r in common.instance_rows(job)):
         common.refuse_mid_swap(job, common.instance_rows(job))
     if row.at_rest and row.goal is not Goal.RESERVED:
@@ -67,22 +112,28 @@ def reconnect(job: Job, row: Row) -> Result | None:
     return results.conclude(run.go(), goal, words, was=row)
 
 
-def refresh(job: Job) -> Result:
+def refresh(job: Job, fenced: str | None) -> Result:
     stored = _mapping(job)
     domain = common.domain_of(job)
     instance = nova.consult(job, domain)
-    row = nova.revisit(job, stored) if stored else _novas(job, instance)
+    row = staleness.review(job, stored) if stored else _novas(job, instance)
+    if stored and row is None:
+        run = staleness.dropping(job, stored).go()
+        return results.conclude(run, Goal.GONE, results.OTHER)
     if row is None:
         raise common.no_mapping(job)
     if row.goal is Goal.GONE:
         Run(job, stored, row).go()
         raise Conflict(
-            "Nova has replaced or dropped its mapping since the refresh "
+            "Nova has dropped its mapping since the refresh "
             f"began, so that is called off; run audit {job.instance_id}"
         )
     if row.goal is Goal.RESERVED:
         note = "the host is not connected; it gets new details when it is"
         return results.result(job, Outcome.ALREADY_DONE, row, message=note)
+    if fenced:
+        fence = fencing.fence(job, row, fenced)
+        row = row.but(fence=fence, moving_from=fenced)
     if not row.refreshing:
         if domain and (domain.running or domain.suspended):
             raise Conflict("the guest is not shut off; stop it first")
@@ -92,8 +143,18 @@ def refresh(job: Job) -> Result:
         volume = adoption.volume_of(job)
         if volume.encrypted:  # nor without the key
             job.patiently(lambda: _fetch_key(job))
+        listed = adoption.listing(job, row.but(home=volume.home), fenced)
         if stored is None:
-            row = _from_nova(job, row, volume, domain)
+            rights.check(job, volume.home, None)
+            row = _from_nova(job, row, listed, domain, instance)
+        if other := planner.elsewhere(row, Observation(attachments=listed)):
+            host = other.host or "HOST"
+            raise Conflict(
+                "the instance also has this volume on "
+                f"{other.host or 'another host'} (attachment {other.id}), "
+                "where its guest may be running; if it is certain not to be, "
+                f"add --fenced {host}"
+            )
         clean = row.state is State.RELEASING
         row = rows.with_volume(job.parts, row, volume).but(
             goal=row.goal if domain else Goal.CONNECTED,
@@ -101,7 +162,7 @@ def refresh(job: Job) -> Result:
             refreshing=row.at_rest or row.state is State.ATTACHING,
             renew=True,
         )
-    run = common.record(Run(job, stored, row)).go()
+    run = common.record(Run(job, stored, row.but(forbidden=False))).go()
     return results.conclude(run, row.goal, results.OTHER)
 
 
@@ -119,16 +180,28 @@ def _novas(job: Job, instance: NovaInstance | None) -> Row | None:
 
 
 def _from_nova(
-    job: Job, row: Row, volume: Volume, domain: Domain | None
+    job: Job,
+    row: Row,
+    listed: tuple[Attachment, ...],
+    domain: Domain | None,
+    instance: NovaInstance | None,
 ) -> Row:
+    fenced = row.fence.host if row.fence else None
     mine = [
         each
-        for each in adoption.listing(job, row.but(home=volume.home))
+        for each in listed
         if each.instance_id == row.instance_id
-        and (each.id in row.held or each.here is not False)
+        and (each.here is not False or (fenced and each.host == fenced))
     ]
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    row = nova.rebuild(job, row, domain, disks, mine).row
+    found = nova.rebuild(job, row, domain, disks, mine, instance)
+    if found.doubtful:
+        raise Conflict(
+            f"the guest's disk {found.doubtful.target} may read another "
+            "volume, whose data a refresh would lose; run audit "
+            + row.instance_id
+        )
+    row = found.row
     return adoption.holding(row, mine).but(
         uuid=rows.new_row(job.parts, row.instance_id, row.volume_id).uuid
     )
@@ -143,6 +216,8 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
     new = common.live_row(job, siblings)
     if old and old.former_id == job.volume_id and complete_migration:
         new = old  # Cinder has given the new storage the old id
+    for each in filter(None, (old, new)):
+        rights.check(job, each.home, each.volume_id)
     if new is None:
         if old is None or old.goal is Goal.GONE:
             nova.refuse_if_owned(job, common.domain_of(job))
@@ -157,7 +232,7 @@ def swap(job: Job, old_id: str, *, complete_migration: bool) -> Result:
             raise
         run = common.record(Run(job, None, row))
     elif new is old or old_id in (new.replaces, new.former_id):
-        run = Run(job, new, new)
+        run = Run(job, new, new.but(forbidden=False))
     else:
         raise Conflict(
             f"the instance has volume {job.volume_id} already; detach it first"

@@ -10,7 +10,7 @@ from computevol.exceptions import (
     Unanswered,
     Unavailable,
 )
-from computevol.intents import nova
+from computevol.intents import nova, staleness
 from computevol.job import Job
 from computevol.model import Domain, Goal, Result, Row
 from computevol.runner import Run
@@ -76,7 +76,9 @@ def reopen(job: Job, row: Row, *, wait: bool = True) -> Run | None:
         if now is None:
             return None
         if {now.volume_id, now.replaces, now.migration} <= {*ids, None}:
-            return Run(job, now, nova.revisit(job, now))
+            if current := staleness.review(job, now):
+                return Run(job, now, current)
+            return staleness.dropping(job, now)
         job.unlock()
         row = now
 
@@ -116,6 +118,8 @@ def pay_debts(job: Job, *also: str) -> list[Row]:
         job.unlock()
         with job.about(owed[0]) as other:
             run = reopen(other, owed[0])
+            if run and other.instance_id == job.instance_id:
+                run.row = run.row.but(forbidden=False)
             if run and run.row.goal is Goal.GONE and run.go().stored:
                 raise Unavailable(
                     "an earlier detach of this volume from instance "

@@ -7,7 +7,14 @@ import dataclasses
 
 from computevol import ownership, results
 from computevol.exceptions import Conflict, Stale, Unavailable
-from computevol.intents import common, fencing, leftovers, nova
+from computevol.intents import (
+    common,
+    fencing,
+    leftovers,
+    nova,
+    rights,
+    staleness,
+)
 from computevol.job import Job
 from computevol.model import (
     Doom,
@@ -48,32 +55,52 @@ def detach(
         if row.goal is Goal.GONE or attachment_id in (None, *row.held)
     ]
     runs = []
+    named = attachment_id is not None
+    known = any(attachment_id in (None, *row.held) for row in meant)
     for row in sorted(meant, key=lambda row: not row.is_debt):
         if not (forget and row.is_debt):
             check_credentials(job, row.home)
-        runs.append(_lower(job, row, Goal.GONE, fenced))
-    known = any(attachment_id in (None, *row.held) for row in meant)
+        rights.check(job, row.home, row.volume_id)
+        run = _lower(job, row, Goal.GONE, fenced, named=named)
+        if run is None:
+            staleness.dropping(job, row).go()
+            known = False
+        else:
+            runs.append(run)
+            if run.found_gone and not named:
+                known = known and not staleness.is_replaced(job, row)
+        if run is None or run.stored is None:
+            siblings = [each for each in siblings if each is not row]
     # Nova may have attached it anew, beside an earlier request of ours.
-    if not known or (attachment_id is None and _left_in_nova(job, runs)):
+    if not known or (not named and _left_in_nova(job, runs)):
         if not any(run.stored for run in runs):
             check_credentials(job, None)
             found = leftovers.claim(job, siblings, attachment_id, fenced)
             if isinstance(found, Run):
+                rights.check(job, found.row.home, job.volume_id)
                 runs.append(common.record(found).go())
             elif not runs:
                 outcome = Outcome.ALREADY_DETACHED
                 return results.result(job, outcome, None, message=found)
-    run = next((run for run in runs[::-1] if run.stored), runs[-1])
-    if forget and run.stored and run.stored.is_debt and not job.dry_run:
-        return _forget(run)
-    return results.conclude(run, Goal.GONE, results.DETACH)
+    last = next((run for run in runs[::-1] if run.stored), runs[-1])
+    if forget and last.stored and last.stored.is_debt and not job.dry_run:
+        return _forget(last)
+    return results.conclude(last, Goal.GONE, results.DETACH)
 
 
 def _left_in_nova(job: Job, runs: list[Run]) -> bool:
     return not any(r.stored or r.problem for r in runs) and nova.still_has(job)
 
 
-def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
+def _lower(
+    job: Job,
+    row: Row,
+    goal: Goal,
+    fenced: str | None = None,
+    *,
+    named: bool = False,
+) -> Run | None:
+    """None if a newer attachment has taken the row's place."""
     if row.replaces or row.migration:
         job.unlock()
         reopened = common.reopen(job, row)
@@ -93,7 +120,9 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
         if row.boot_index == 0 and has and not asked:
             raise leftovers.root_disk()
         seen = seen.but(guest=guest)
-    new = nova.revisit(job, row)
+    new = staleness.review(job, row, named=named)
+    if new is None:
+        return None
     if seen.guest and seen.guest.has_disk:
         new = new.but(unused=False)
     if seen.guest and seen.guest.intruder:
@@ -101,8 +130,9 @@ def _lower(job: Job, row: Row, goal: Goal, fenced: str | None = None) -> Run:
     new = new.lowered(goal)
     new = new.but(force=new.force or job.force)
     if fenced:
-        theirs = fencing.take_over(job, new, fenced)
-        new = new.but(surplus=(*new.surplus, *theirs))
+        new = new.but(fence=fencing.fence(job, new, fenced))
+    elif row.goal is Goal.GONE:
+        new = new.but(fence=row.fence)
     run = common.record(Run(job, row, new, seen)).go()
     if row.replaces and run.row.goal is Goal.ATTACHED and run.stored:
         # The pivot had happened, so this is the guest's disk that is meant.
@@ -141,7 +171,8 @@ def disconnect(job: Job) -> Result:
     if row.state is State.RESERVED:
         return results.result(job, Outcome.ALREADY_DONE, row)
     check_credentials(job, row.home)
-    run = _lower(job, row, Goal.RESERVED)
+    rights.check(job, row.home, row.volume_id)
+    run = _lower(job, row, Goal.RESERVED) or staleness.dropping(job, row).go()
     return results.conclude(run, Goal.RESERVED, results.OTHER)
 
 
@@ -160,6 +191,7 @@ def teardown(job: Job, row: Row, *, failed_build: bool) -> Result | None:
     refuse_while_defined(job)
     row = run.row
     check_credentials(job, row.home)
+    rights.check(job, row.home, None if row.recipe else row.volume_id)
     new = row.lowered(Goal.GONE).but(force=row.force or job.force)
     made = row.source_type != "volume"
     # Half way through a swap, the old row speaks for the disk.

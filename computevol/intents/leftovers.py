@@ -11,8 +11,11 @@ from computevol.exceptions import (
 )
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
-from computevol.model import Asked, Attachment, Goal, Row, State
+from computevol.model import NOBODY, Asked, Attachment, Goal, Row, State
 from computevol.runner import Run
+
+# Cinder names the host of an attachment only once it is completed.
+_UNNAMED = "another host"
 
 
 def root_disk(*, novas: bool = False) -> Conflict:
@@ -46,9 +49,11 @@ def claim(
     found = scene.rebuild()
     here = scene.connected_here()
     traces = bool(here or found.disk or found.row.nova or found.row.connection)
-    row = scene.with_attachments(found, scene.to_release(here, traces))
-    scene.refuse_a_guess(found, row)
-    if not (traces or row.held or (job.force and scene.listed is not None)):
+    scene.refuse_a_guess(found)
+    take = scene.to_release(found, here, traces)
+    row = scene.with_attachments(found, take)
+    forced = job.force and scene.listed is not None
+    if not (traces or row.held or forced or scene.on_fenced_host):
         return scene.warning()
     taken = {other.device_name for other in siblings if not other.is_debt}
     name = None if row.device_name in taken else row.device_name
@@ -75,6 +80,8 @@ class _Scene:
         self.row = row.but(uuid=blank.uuid, host=blank.host, force=job.force)
         #: The volume's attachments. None if ``trouble`` says why not.
         self.listed: tuple[Attachment, ...] | None = None
+        #: Whether the fenced host has anything of the instance's volume.
+        self.on_fenced_host = False
         self.trouble: NotFound | Unavailable | None = None
         job.share(job.volume_id, None)
         try:
@@ -112,7 +119,9 @@ class _Scene:
 
     def connected_here(self) -> list[Attachment]:
         """Those tied to this host first, then those that may be its own."""
-        connected = [each for each in self.free if each.connected]
+        connected = [
+            a for a in self.free if a.connected and a.here is not False
+        ]
         tied = [a for a in connected if a.here or a.id in self.row.held]
         if not (self.domain or self.named or self.row.nova):
             return tied
@@ -125,26 +134,66 @@ class _Scene:
     def rebuild(self) -> adoption.Found:
         disks = adoption.unclaimed(self.job, self.domain, self.siblings)
         here = None if self.outage else self.connected_here()
-        found = nova.rebuild(self.job, self.row, self.domain, disks, here)
+        # Its export is to go, or the caller has said that it is nobody's.
+        any_device = (
+            self.job.force
+            or self.row.stray
+            or self.job.instance_id == NOBODY
+            or any(not each.connected for each in self.free)
+        )
+        found = nova.rebuild(
+            *(self.job, self.row, self.domain, disks, here, self.instance),
+            any_device=any_device,
+        )
         novas = self.instance is not None and not self.instance.deleted
         if found.row.boot_index == 0 and (found.disk or novas):
             raise root_disk(novas=novas)
         return found
 
     def to_release(
-        self, here: list[Attachment], traces: bool
+        self, found: adoption.Found, here: list[Attachment], traces: bool
     ) -> list[Attachment]:
         """Refuses if the request seems to be meant for another host."""
         away = self._away(here)
         if away is None:
+            self._refuse_unplaced(here)
             return here + self._bare()
-        if not traces or self.named not in (None, *(a.id for a in here)):
+        meant_here = traces and self.named in (None, *(a.id for a in here))
+        if not meant_here or self._nova_needs_its_row(found):
             raise Conflict(
                 f"the instance has this volume on {away}; run the command "
-                f"there, or add --fenced {away} if that host is down for "
-                "certain"
+                f"there, or add --fenced {away.replace(_UNNAMED, 'HOST')} "
+                "if that host is down for certain"
             )
         return here
+
+    def _nova_needs_its_row(self, found: adoption.Found) -> bool:
+        """Whether the guest may be running on the other host, as after a
+        live migration that failed late."""
+        if not self.row.nova or not self.row.nova["ids"]:
+            return False
+        if self.domain is None:
+            return True
+        return found.disk not in self.domain.live and any(
+            each.here is False
+            for each in self.free
+            if each.id in self.row.held
+        )
+
+    def _refuse_unplaced(self, here: list[Attachment]) -> None:
+        """With no domain here, only Cinder can show where the guest is."""
+        if self.domain or self.named or self.fenced:
+            return
+        alive = self.instance is not None and not self.instance.deleted
+        if self.outage and alive:
+            raise self.outage
+        for each in here:
+            if each.here is None and alive:
+                raise Conflict(
+                    "there is no domain here, and Cinder does not say which "
+                    "host has the volume; if the guest runs nowhere, add "
+                    f"--attachment {each.id}"
+                )
 
     def _away(self, here: list[Attachment]) -> str | None:
         """Another host on which the instance may be using the volume."""
@@ -160,13 +209,17 @@ class _Scene:
         ]
         others = [a for a in self.free if a.connected and a not in here]
         if fenced and any(each.host is None for each in others):
-            named = job.patiently(
-                lambda: job.parts.cinder.attachments(
-                    job.call, job.volume_id, None, other_host=fenced
-                )
-            )
+            named = adoption.listing(job, self.row, fenced)
             others = [a for a in named if a.id in {o.id for o in others}]
-        hosts += [each.host or "another host" for each in others]
+        hosts += [each.host or _UNNAMED for each in others]
+        self.on_fenced_host = fenced is not None and (
+            fenced in hosts
+            or any(
+                (r.host, r.instance_id) == (fenced, job.instance_id)
+                and not r.fenced
+                for r in self.everywhere
+            )
+        )
         return next((host for host in hosts if host != fenced), None)
 
     def _bare(self) -> list[Attachment]:
@@ -185,25 +238,22 @@ class _Scene:
         self, found: adoption.Found, take: list[Attachment]
     ) -> Row:
         row = found.row
+        if self.fenced:
+            row = row.but(fence=fencing.fence(self.job, row, self.fenced))
         if self.trouble and (found.disk or row.nova):
             # Cinder's part is found out when it is due.
-            return row.but(
-                asked=Asked.ANY, attachment_id=None, surplus=row.held
-            )
-        row = adoption.holding(row, take)
-        if self.fenced and not self.trouble:
-            theirs = fencing.take_over(self.job, row, self.fenced)
-            row = row.but(surplus=(*row.surplus, *theirs))
-        return row
+            return row.but(asked=Asked.ANY, attachment_id=None, surplus=())
+        return adoption.holding(row, take)
 
-    def refuse_a_guess(self, found: adoption.Found, row: Row) -> None:
-        if found.doubtful and (self.outage or not row.held):
+    def refuse_a_guess(self, found: adoption.Found) -> None:
+        row = found.row
+        if disk := found.doubtful:
             why = f" ({self.trouble})" if self.trouble else ""
             raise Conflict(
-                f"the guest's disk {found.doubtful.target} bears this "
-                f"volume's serial, but its source {found.doubtful.source} "
-                f"cannot be tied to the volume{why}; check it, and remove it "
-                "by hand if it is this volume"
+                f"the guest's disk {disk.target} has the serial {disk.serial} "
+                f"and the source {disk.source}, and so cannot be tied to this "
+                f"volume, nor ruled out{why}; run audit {row.instance_id}, "
+                "and remove the disk by hand if it is this volume"
             )
         if self.outage and not (found.disk or row.nova):
             raise self.outage

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 
+from computevol import ownership
 from computevol.exceptions import (
     ComputeVolError,
     ConfigurationError,
     Conflict,
 )
+from computevol.identity import bears
 from computevol.intents import adoption
 from computevol.job import Job
 from computevol.model import (
@@ -154,19 +157,27 @@ def rebuild(
     domain: Domain | None,
     disks: list[Disk],
     attachments: list[Attachment] | None,
+    instance: NovaInstance | None,
+    *,
+    any_device: bool = False,
 ) -> adoption.Found:
     """``adoption.rebuild``, for a row that may be Nova's.
 
     Nova keeps one set of details for all hosts, and keeps it after the export
     has gone. Here that address may be another volume's (LP 2012365).
     """
+    rebuilt = functools.partial(
+        adoption.rebuild,
+        nova_rows=instance.rows if instance else (),
+        any_device=any_device,
+    )
     if not row.nova:
-        return adoption.rebuild(job, row, disks, attachments)
+        return rebuilt(job, row, disks, attachments)
     live = domain.live if domain else ()
     local = attachments and [a for a in attachments if a.here is not False]
     if not _confirmed(job, row, live, disks, local or []):
         row = row.but(connection=None)
-    found = adoption.rebuild(job, row, disks, local)
+    found = rebuilt(job, row, disks, local)
     row, given = found.row, [a.connection for a in local or ()]
     if row.connection and not (
         found.matched
@@ -194,9 +205,10 @@ def _confirmed(
         return False
     if host.describe(row.connection).source:
         return True  # they name the volume, and not an address
-    paths = host.look(row.connection, None).paths
-    readers = [d for d in disks if host.resolve(d.source) in paths]
-    if not all(adoption.bears(each, row.volume_id) for each in readers):
+    found = host.look(row.connection, None)
+    readers = [d for d in disks if host.resolve(d.source) in found.paths]
+    mine = [each for each in readers if bears(each, row.volume_id)]
+    if mine != readers and not (mine and found.ambiguous):
         return False
     # Cinder has neither a host nor details for what the old API attached.
     old = any(each.connected and each.here is None for each in attachments)
@@ -214,8 +226,11 @@ def half_way(job: Job, row: Row, volume: Volume) -> bool:
     return False
 
 
-def revisit(job: Job, row: Row) -> Row:
-    """A row of our store, given what Nova has done since it was written."""
+def revisit(job: Job, row: Row) -> Row | None:
+    """A row of our store, given what Nova has done since it was written.
+
+    None if the disk and the device belong to a newer attachment of Nova's.
+    """
     if row.nova and job.parts.nova is None:
         raise ConfigurationError(
             "this request also changes Nova's record of the volume; run it "
@@ -229,26 +244,23 @@ def revisit(job: Job, row: Row) -> Row:
         return row
     now = row_of(instance, row.volume_id)
     if now and _newer(now, row):
-        # The disk and the device belong to Nova's newer attachment.
-        return row.but(
-            goal=Goal.GONE,
-            state=State.RELEASING,
-            **dict.fromkeys(("connection", "link", "device", "asked", "nova")),
-            attachment_id=None,
-            surplus=(),
-            stray=False,
-            force=False,
-            refreshing=False,
-        )
-    if now:
+        return None
+    if now and not instance.deleted:
         _refuse_if_away(job, instance)
+    elif (row.nova or instance.deleted) and row.goal is not Goal.GONE:
+        running = ownership.view(job.parts.host, row, domain).live
+        if running and job.operation != "detach":
+            raise Conflict(
+                "Nova has let go of the volume or deleted the instance, yet "
+                "the guest runs with the disk; volume-detach takes it away"
+            )
+        row = row.lowered(Goal.GONE)
+    if now:
         row = row.but(nova=now.nova)  # a write of ours may have landed
-    elif row.nova and row.goal is not Goal.GONE:
-        row = row.lowered(Goal.GONE)  # Nova has let go of the volume
     check_writable(job, row)
     if now and domain and row.state is State.RELEASING:
         # While its row stands, Nova gives the disk back at each start.
-        row = _replugged(job, row, now, domain)
+        row = _replugged(job, row, now, domain, instance)
     return row
 
 
@@ -262,10 +274,12 @@ def _newer(now: Row, row: Row) -> bool:
     )
 
 
-def _replugged(job: Job, row: Row, now: Row, domain: Domain) -> Row:
-    disks = [d for d in domain.disks if adoption.bears(d, row.volume_id)]
+def _replugged(
+    job: Job, row: Row, now: Row, domain: Domain, instance: NovaInstance
+) -> Row:
+    disks = [d for d in domain.disks if bears(d, row.volume_id)]
     if not disks:
         return row
     known = row.but(connection=row.connection or now.connection)
-    found = rebuild(job, known, domain, disks, [])
+    found = rebuild(job, known, domain, disks, [], instance)
     return found.row.but(state=State.DETACHING) if found.disk else row

@@ -13,7 +13,7 @@ from computevol.exceptions import (
     Taken,
     Unavailable,
 )
-from computevol.intents import adoption, common, fencing, nova
+from computevol.intents import adoption, common, fencing, nova, rights
 from computevol.job import Job
 from computevol.model import (
     LADDER,
@@ -31,6 +31,8 @@ from computevol.model import (
 )
 from computevol.runner import Run
 
+# In these the volume has attachments that its own record does not list.
+_UNLISTED = ("reserved", "attaching")
 # What a mapping keeps when its instance moves to another host.
 _CARRIED = (
     "device_name",
@@ -83,6 +85,7 @@ def rise(job: Job, wish: Wish) -> Result:
     nova.refuse_if_owned(job, domain)
     common.refuse_mid_swap(job, siblings)
     if row := common.live_row(job, siblings):
+        rights.check(job, row.home, None if row.recipe else row.volume_id)
         return _resume(job, wish, row, domain, everywhere)
 
     row = rows.new_row(parts, job.instance_id, job.volume_id).but(
@@ -94,15 +97,19 @@ def rise(job: Job, wish: Wish) -> Result:
     )
     seen = Observation()
     if wish.recipe:
+        rights.check(job, home, None)
         row = _to_create(row, wish.recipe)
     else:
         volume = adoption.volume_of(job)
+        rights.check(job, volume.home, None)
         check_volume(job, wish, volume, everywhere)
         row = rows.with_volume(parts, row, volume)
         if adoption.may_exist(job, volume, domain):
             row = adoption.for_attach(job, row, domain, siblings)
             _refuse_other_options(row if row.device_name else None, wish)
-        elif wish.goal is not Goal.RESERVED and not wish.moving_from:
+        elif wish.goal is not Goal.RESERVED and not (
+            wish.moving_from or volume.status in _UNLISTED
+        ):
             # Enough is known to find a lost reply's attachment afterwards.
             row = row.but(asked=Asked.CONNECT, revision=volume.revision)
             seen = seen.but(attachments=volume.attachments)
@@ -208,11 +215,8 @@ def _moved(job: Job, wish: Wish, row: Row, everywhere: list[Row]) -> Row:
     if source and row.generation == 0 and row.device_name is None:
         row = row.but(**{name: getattr(source, name) for name in _CARRIED})
     if wish.fenced:
-        theirs = fencing.take_over(job, row, wish.moving_from, wish.carried)
-        row = row.but(surplus=(*row.surplus, *theirs))
-        if row.fallback is Goal.GONE and wish.goal is not Goal.RESERVED:
-            # The other host's reservation goes, so ours must stay.
-            row = row.but(fallback=Goal.RESERVED)
+        fence = fencing.fence(job, row, wish.moving_from, wish.carried)
+        row = row.but(fence=fence)
     return row
 
 
@@ -289,7 +293,9 @@ def _resume(
         if row.attachment_id and not wish.fenced:
             return results.result(job, words.already, row)
     new = row.but(
-        state=State.ATTACHING if row.at_rest else row.state, renew=True
+        state=State.ATTACHING if row.at_rest else row.state,
+        renew=True,
+        forbidden=False,
     )
     if higher:
         new = new.but(goal=wish.goal, fallback=row.fallback or row.goal)

@@ -12,10 +12,20 @@ from computevol.model.public import (
     Result,
     State,
 )
-from computevol.model.row import LADDER, Asked, Doom, Late, NovaInstance, Row
+from computevol.model.row import (
+    LADDER,
+    Asked,
+    Doom,
+    Fence,
+    Late,
+    NovaInstance,
+    Row,
+)
 from computevol.model.world import (
     GIB,
+    NOBODY,
     Attachment,
+    Caller,
     Connection,
     Device,
     Disk,
@@ -32,10 +42,12 @@ from computevol.model.world import (
 __all__ = [
     "GIB",
     "LADDER",
+    "NOBODY",
     "PUBLIC_FIELDS",
     "Asked",
     "Attachment",
     "BlockDeviceMapping",
+    "Caller",
     "Connection",
     "Device",
     "Disk",
@@ -45,6 +57,7 @@ __all__ = [
     "Encryption",
     "Event",
     "Fact",
+    "Fence",
     "Finding",
     "Footprint",
     "Goal",

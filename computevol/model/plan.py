@@ -68,6 +68,8 @@ class Step(enum.Enum):
     PLUG = "plug the disk into the running guest"
     DEFINE = "add the disk to the saved definition"
     COMPLETE = "complete the attachment"
+    ROLL_DETACHING = "set the volume back from detaching to in-use"
+    FENCE = "take over the attachments of the fenced host"
     GROW = "show the guest the new size"
 
     COPY = "start to copy the disk"
@@ -81,6 +83,7 @@ class Step(enum.Enum):
     UNPLUG = "unplug the disk from the running guest"
     CONFIRM_CLOSED = "make sure that QEMU has closed the disk"
     DISCONNECT = "disconnect the host, unless another guest shares the device"
+    UPDATE_NOVA = "take the old attachment out of Nova's record"
     RETIRE = "mark the attachment as one to replace"
     UNEXPORT = "have the array drop this host's export"
     DELETE = "delete the attachment"
@@ -88,6 +91,7 @@ class Step(enum.Enum):
     DELETE_VOLUME = "delete the volume"
 
     TURN_BACK = "set the goal back"
+    GIVE_UP = "give up, as the attachment is gone"
     START_OVER = "let go of the old connection first"
     CALL_OFF = "call off the refresh, as the guest was started"
     SETTLE = "record the new state"
@@ -99,6 +103,7 @@ class Step(enum.Enum):
     REFUSE_GUEST = "refuse: the domain cannot take the disk"
     REFUSE_ELSEWHERE = "refuse: the instance has the volume on another host"
     REFUSE_LOST = "refuse: the attachment is gone"
+    REFUSE_FORBIDDEN = "refuse: Cinder has refused the caller"
     STOP = "stop, and leave the rest for later"
     DONE = "done"
 
@@ -117,6 +122,8 @@ class Observation:
     #: On the way up: whether the recorded source leads to the volume.
     #: On the way down: whether a device is left that nobody else uses.
     host: Fact = Fact.UNKNOWN
+    #: A disconnect has left the device, as Cinder could not say whose it is.
+    device_in_doubt: bool = False
     #: libvirt is known to have the volume's key.
     unlocked: bool = False
     #: The volume's attachments, whoever owns them.
@@ -129,6 +136,8 @@ class Observation:
     unexported: bool = False
     #: Cinder has refused to reserve the volume for a forced detach.
     refused: bool = False
+    #: The volume's status, if a repair is to bring it back to ``in-use``.
+    stuck_status: str | None = None
     #: This run has started a copy.
     copied: bool = False
     #: The step that has failed, and is not worth repeating now.

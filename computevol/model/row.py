@@ -44,6 +44,14 @@ class Doom(enum.StrEnum):
     YES = "yes"
 
 
+@dataclasses.dataclass(frozen=True)
+class Fence:
+    """A host that the caller says is down, and its attachments on record."""
+
+    host: str
+    attachment_ids: tuple[str, ...] = ()
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Row(BlockDeviceMapping):
     # What was asked, beside the goal.
@@ -54,6 +62,10 @@ class Row(BlockDeviceMapping):
     force: bool = False
     #: Another host has taken over, on the word that this row's is down.
     fenced: bool = False
+    #: The host whose attachments are yet to be taken over.
+    fence: Fence | None = None
+    #: Cinder has refused the caller, so only a new request goes on with it.
+    forbidden: bool = False
     moving_from: str | None = None
     #: The instance's availability zone, if the caller named it.
     zone: str | None = None
@@ -102,6 +114,10 @@ class Row(BlockDeviceMapping):
     secret: str | None = None
     #: Where the disk sat in the saved definition, to put it back there.
     address: tuple[tuple[str, str], ...] = ()
+    #: Its XML there, for as long as it is out.
+    disk_xml: str | None = None
+    #: A detach has taken it out, and is waiting for the guest.
+    left_definition: bool = False
 
     #: The row was rebuilt from what the other places showed.
     adopted: bool = False
@@ -154,6 +170,9 @@ class Row(BlockDeviceMapping):
             renew=goal is not Goal.GONE,
             growing=False,
             refreshing=False,
+            fence=None,
+            forbidden=False,
+            disk_xml=None,
             doom=Doom.YES if unwanted else self.doom,
         )
 
@@ -168,6 +187,9 @@ class NovaInstance:
     deleted: bool = False
     #: Why Nova may be at work on it, in words; None if it is not.
     busy: str | None = None
+    #: Its last volume action that never ended is a detach. Nova does not
+    #: record of which volume.
+    began_detach: bool = False
     #: One for each volume, however many rows Nova has for it.
     rows: tuple[Row, ...] = ()
     #: Debts: exports to its host that Nova's failed attaches may have left.

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 GIB = 1024**3
+#: Stands for an instance that nobody can name.
+NOBODY = "00000000-0000-0000-0000-000000000000"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +18,17 @@ class Home:
     #: Cinder's URL, without a project id.
     endpoint: str
     project_id: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Caller:
+    """What Keystone and Cinder say of an end user's token."""
+
+    project_id: str | None
+    #: In lower case. None in a cloud with no Keystone.
+    roles: frozenset[str] | None
+    #: Whether Cinder shows the volume to it. None if Cinder is down.
+    sees_volume: bool | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +82,8 @@ class Volume:
     read_only: bool = False
     shared_targets: bool | None = False
     service_uuid: str | None = None
+    #: Only an admin sees it. A retype's new volume has ``target:OLD``.
+    migration_status: str | None = None
     #: Only the completed ones, and without connection details.
     attachments: tuple[Attachment, ...] = ()
 
@@ -132,6 +147,8 @@ class Footprint:
     paths: frozenset[str] = frozenset()
     #: The mount point, if the connection is a mount.
     mount: str | None = None
+    #: Those of ``paths`` that may as well lead to another volume.
+    ambiguous: frozenset[str] = frozenset()
 
     def serves(self, path: str) -> bool:
         """Whether a disconnect would cut off a disk with this source."""
@@ -164,6 +181,10 @@ class Disk:
     #: The source that it is being copied to.
     mirror: str | None = None
     mirror_ready: bool = False
+    #: ``disk``, ``cdrom`` or ``lun``.
+    device: str = "disk"
+    #: The whole element.
+    xml: str = dataclasses.field(default="", repr=False, compare=False)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -187,6 +208,8 @@ class Domain:
     live: tuple[Disk, ...] = ()
     saved: tuple[Disk, ...] = ()
     image: tuple[Disk, ...] = ()
+    #: Host paths that it uses in other ways than as a disk's plain source.
+    other_sources: tuple[str, ...] = ()
 
     @property
     def disks(self) -> tuple[Disk, ...]:
@@ -207,5 +230,8 @@ class DiskSpec:
     boot_order: int | None = None
     address: tuple[tuple[str, str], ...] = ()
     secret: str | None = None
+    device: str = "disk"
+    #: The XML that the disk had, of which only the source is to change.
+    template: str | None = None
     #: Cinder's ``discard``, ``qos_specs`` and block sizes are read from here.
     connection: Connection

@@ -74,7 +74,9 @@ class NovaTables:
         (kept, was), *duplicates = _read(row)
         values = {
             "attachment_id": row.attachment_id,
-            "connection_info": mappings.connection_info(row),
+            "connection_info": mappings.connection_info(row)
+            if row.connection
+            else table.c.connection_info,
             "volume_size": row.volume_size or table.c.volume_size,
             "updated_at": _now(),
         }

@@ -95,7 +95,6 @@ class Reader:
                 actions.c.instance_uuid.in_(ids),
                 actions.c.action.in_(_VOLUME_ACTIONS),
                 events.c.finish_time.is_(None),
-                began > self.young,
             )
             .order_by("began")
         )
@@ -121,6 +120,7 @@ class Reader:
             host=host or None,
             deleted=deleted,
             busy=None if deleted else busy,
+            began_detach=bool(action and action["action"] == "detach_volume"),
             rows=tuple(
                 mappings.to_row(some, host or "")
                 for some in _grouped(live, "volume_id").values()
@@ -138,7 +138,8 @@ class Reader:
             for each in live
             if each["connection_info"] in (None, mappings.FAILED)
         ]
-        work += [(action["began"], action["action"])] if action else []
+        if action and action["began"]:
+            work.append((action["began"], action["action"]))
         began, name = max(work, default=(self.young, ""))
         if began <= self.young:
             return None

@@ -19,6 +19,7 @@ from computevol.exceptions import (
     VolumeAttachmentNotFound,
     Waiting,
 )
+from computevol.identity import Verdict, verdict
 from computevol.model import (
     Asked,
     Attachment,
@@ -60,8 +61,9 @@ def is_due(run: Run) -> bool:
 
 def look(run: Run) -> None:
     row, due = run.row, is_due(run)
+    other_host = row.fence.host if row.fence else row.moving_from
     found = run.parts.cinder.attachments(
-        run.job.call, row.volume_id, row.home, other_host=row.moving_from
+        run.job.call, row.volume_id, row.home, other_host=other_host
     )
     before = run.seen
     run.seen = before.but(attachments=found, due=due, unexported=False)
@@ -81,10 +83,19 @@ def look(run: Run) -> None:
 def _drop_missing(run: Run) -> None:
     row = run.row
     mine = run.seen.find(row.attachment_id)
-    if mine and mine.here is False and row.connection is None:
-        mine = None  # another host has taken over our bare reservation
+    kept = row.attachment_id
+    if mine and verdict(row, mine) is not Verdict.OURS:
+        # Another host has taken it over, which left any export to this one.
+        row, kept = row.but(stray=row.stray or bool(row.connection)), None
+    elif kept and mine is None:
+        run.found_gone = True
+        if row.replaces:
+            # The record may be stale, and the volume hold other data by now.
+            row = row.but(renew=False)
+        if row.renew or row.state is not State.ATTACHING:
+            kept = None
     run.row = row = row.but(
-        attachment_id=mine.id if mine else None,
+        attachment_id=kept,
         surplus=tuple(each for each in row.surplus if run.seen.find(each)),
     )
     if row.doom is Doom.IF_HELD:
@@ -278,8 +289,16 @@ def _spare_other_guests(run: Run) -> None:
         if other.holds_host
     ]
     if row.adopted or run.left_connected:
-        found = ownership.own_paths(parts, row)
-        users += [d.id for d in ownership.guests_using(parts, row, found)]
+        users += ownership.guests_of_volume(parts, row)
+    if row.adopted and not (row.multiattach or row.force):
+        rows = parts.store.rows(volume_id=row.volume_id)
+        held = {each for other in rows for each in other.held}
+        users += [
+            str(each.instance_id)
+            for each in run.seen.attachments or ()
+            if each.here and each.id not in held
+            if each.instance_id != row.instance_id
+        ]
     if users:
         raise Conflict(
             f"instance {users[0]} on this host uses the same export, which "
@@ -310,13 +329,12 @@ def delete(run: Run) -> None:
         if not row.multiattach or _last_beside_a_user(run, attachment_id):
             _spare_other_guests(run)
     try:
-        with (
-            contextlib.suppress(VolumeAttachmentNotFound),
-            may_land(run, Late.DELETE if exported_here else None),
-        ):
+        with may_land(run, Late.DELETE if exported_here else None):
             run.parts.cinder.delete(
                 run.job.call, attachment_id, row.volume_id, row.home
             )
+    except VolumeAttachmentNotFound:
+        run.found_gone = True
     except Unanswered:
         if exported_here and row.multiattach:
             # Two that overlap each keep the export for the other.

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 _WAIT_SECONDS = 2.0
 
 
-def spec(row: Row, domain: Domain | None) -> DiskSpec:
+def spec(
+    row: Row, domain: Domain | None, like: Disk | None = None
+) -> DiskSpec:
+    """``like`` is the disk as the domain's other definition has it."""
     assert row.connection and row.device and row.alias and row.serial
     target = row.swap_target or naming.target(row.device_name or "")
     bootable = row.boot_index is not None and row.boot_index >= 0
@@ -32,6 +35,8 @@ def spec(row: Row, domain: Domain | None) -> DiskSpec:
         boot_order=(row.boot_index or 0) + 1 if bootable else None,
         address=row.address or naming.address(target, row.disk_bus, domain),
         secret=row.secret,
+        device=row.device_type,
+        template=row.disk_xml or (like.xml if like else None),
         connection=row.connection,
     )
 
@@ -84,7 +89,9 @@ def unlock(run: Run) -> None:
 
 def plug(run: Run) -> None:
     guest = _guest(run)
-    wanted = dataclasses.replace(spec(run.row, guest.domain), boot_order=None)
+    wanted = dataclasses.replace(
+        spec(run.row, guest.domain, guest.saved), boot_order=None
+    )
     run.parts.guest.plug(run.row.instance_id, wanted)
     if guest.domain and guest.domain.persistent and not guest.saved:
         # The look that follows the define checks both.
@@ -94,7 +101,8 @@ def plug(run: Run) -> None:
 
 
 def define(run: Run) -> None:
-    wanted = spec(run.row, _guest(run).domain)
+    guest = _guest(run)
+    wanted = spec(run.row, guest.domain, guest.live)
     run.parts.guest.define(run.row.instance_id, wanted)
     _changed(run)  # it may have been started meanwhile, without the disk
 
@@ -104,7 +112,9 @@ def undefine(run: Run) -> None:
     disk = _disk(guest.saved)
     if run.row.goal in (Goal.CONNECTED, Goal.ATTACHED):
         # It is to be put back.
-        run.row = run.row.but(goal=Goal.ATTACHED, address=disk.address)
+        run.row = run.row.but(
+            goal=Goal.ATTACHED, address=disk.address, disk_xml=disk.xml
+        )
         run.write()
     run.parts.guest.undefine(run.row.instance_id, disk)
     if guest.live and not run.row.adopted:
@@ -137,8 +147,11 @@ def unplug(run: Run) -> None:
             run.seen = effects.with_guest(run.seen, live=None).but(closed=True)
         return
     look(run)
-    if _guest(run).live:
+    guest = _guest(run)
+    if guest.live:
         run.vain_waits += 1
+        if guest.domain and guest.domain.persistent and not guest.saved:
+            run.row = run.row.but(left_definition=True)
         raise Waiting(
             f"waiting for the guest to let go of {disk.target}; it cannot "
             "while it is paused, hung or booting",

@@ -5,21 +5,36 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from computevol import ownership
-from computevol.exceptions import Conflict
-from computevol.model import Fact, State
+from computevol.exceptions import Conflict, Unavailable
+from computevol.identity import FoundDevice, Verdict, verdict
+from computevol.model import Attachment, Fact, Footprint, Row, State
 from computevol.steps import guest
 
 if TYPE_CHECKING:
     from computevol.runner import Run
 
 
+def _ours(run: Run, row: Row, found: Footprint) -> bool:
+    used = ownership.connection_is_shared(run.parts, row, found)
+    # A volume that one guest had until a moment ago needs no word of Cinder.
+    sure = row.state is State.DETACHING and row.device and not row.multiattach
+    attachments: tuple[Attachment, ...] | None = ()
+    if found.connected and not (used or sure or found.mount):
+        try:
+            attachments = ownership.attachments_at(run.job, row, found)
+        except Unavailable:
+            if row.state is not State.DETACHING:
+                raise
+            attachments = None
+            run.seen = run.seen.but(device_in_doubt=True)
+    return verdict(row, FoundDevice(used, attachments)) is Verdict.OURS
+
+
 def look(run: Run) -> None:
     row, host = run.row, run.parts.host
     found = ownership.footprint(host, row)
     if row.state is State.RELEASING:
-        run.left_connected = found.connected and (
-            ownership.connection_is_shared(run.parts, row, found)
-        )
+        run.left_connected = found.connected and not _ours(run, row, found)
         present = found.connected and not run.left_connected
     else:
         source = row.device.source.name if row.device else None
@@ -58,7 +73,7 @@ def clear_for_neighbours(run: Run) -> None:
             found = ownership.footprint(parts.host, other)
             if found.mount or not found.connected:
                 continue
-            if not ownership.connection_is_shared(parts, other, found):
+            if _ours(run, other, found):
                 parts.host.disconnect(
                     other.connection, other.device, force=row.force
                 )
@@ -67,16 +82,13 @@ def clear_for_neighbours(run: Run) -> None:
 def disconnect(run: Run) -> None:
     row, parts = run.row, run.parts
     keyed = row.secret or (row.connection and row.connection.encrypted)
-    if keyed:
-        others = ownership.neighbours(parts, row)
-        if not any(other.holds_host for other in others):
-            parts.guest.remove_secret(row.volume_id)
+    if keyed and not ownership.secret_is_shared(parts, row):
+        parts.guest.remove_secret(row.volume_id)
     with run.job.connection(row):
         if row.connection and row.link and row.link.shared:
             found = ownership.footprint(parts.host, row)
-            shared = ownership.connection_is_shared(parts, row, found)
-            run.left_connected = shared
-            if not shared:
+            run.left_connected = not _ours(run, row, found)
+            if not run.left_connected:
                 parts.host.disconnect(
                     row.connection, row.device, force=row.force
                 )

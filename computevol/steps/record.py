@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from computevol.exceptions import ConfigurationError, Conflict, Stale
-from computevol.model import Goal, State
+from computevol.model import Asked, Goal, State
 
 if TYPE_CHECKING:
     from computevol.runner import Run
@@ -42,19 +42,59 @@ def hand_over(run: Run) -> None:
     run.seen = run.seen.but(guest=None)
 
 
-def hand_back(run: Run) -> None:
-    """Nova's table gets the result, and our own row goes."""
+def fence(run: Run) -> None:
+    """In a shared store the other host's rows are marked, so that it cleans
+    up its guest and its devices when it returns."""
+    row, store = run.row, run.parts.store
+    assert row.fence is not None
+    for old in store.rows(
+        host=row.fence.host,
+        instance_id=row.instance_id,
+        volume_id=row.volume_id,
+    ):
+        if old.fenced:
+            continue
+        # It will not find the attachment that a failed connect left.
+        stray = old.stray or old.asked is Asked.CONNECT
+        new = old.lowered(Goal.GONE).but(fenced=True, doom=None, stray=stray)
+        try:
+            store.save(new)
+        except Stale as error:
+            raise Stale(
+                f"{old.host} is still changing this mapping, so it is not "
+                "down; fence it, and try again"
+            ) from error
+
+
+def update_nova(run: Run) -> None:
     nova = run.parts.nova
     if nova is None:
         raise ConfigurationError(
             "Nova's record of this volume is still to be updated; run this "
             "again with [nova] database_connection set"
         )
+    (nova.remove if run.row.goal is Goal.GONE else nova.save)(run.row)
+
+
+def hand_back(run: Run) -> None:
+    """Nova's table gets the result, and our own row goes."""
     try:
-        (nova.remove if run.row.goal is Goal.GONE else nova.save)(run.row)
+        update_nova(run)
     except Stale as error:
         run.problem = Conflict(str(error))
     run.remove()
+
+
+def refuse_forbidden(run: Run) -> None:
+    raise Conflict(
+        "Cinder refused this request to its caller, so it is not finished "
+        "with the service's credentials; make the request again with rights "
+        "that suffice, or attach the volume again"
+    )
+
+
+def give_up(run: Run) -> None:
+    run.problem = run.error
 
 
 def call_off(run: Run) -> None:

@@ -69,6 +69,10 @@ def await_ready(run: Run) -> None:
     run.row = rows.with_volume(run.parts, row, volume)
 
 
+def roll_detaching(run: Run) -> None:
+    run.parts.cinder.roll_detaching(run.job.call, run.row.volume_id)
+
+
 def delete(run: Run) -> None:
     try:
         run.parts.cinder.delete_volume(run.job.call, run.row.volume_id)

@@ -17,6 +17,7 @@ from computevol.model import (
     Connection,
     Device,
     Doom,
+    Fence,
     Goal,
     Home,
     Late,
@@ -122,6 +123,7 @@ _RECIPE = _record(
     volume_type="volume_type",
 )
 _HOME = _record(Home, endpoint="endpoint", project_id="project_id")
+_FENCE = _record(Fence, host="host", attachment_ids=("attachment_ids", _LIST))
 _CONNECTION = _record(Connection, protocol="protocol", data=("data", _MAPPING))
 _SOURCE = _record(
     Source,
@@ -207,6 +209,10 @@ _DETAILS = Keys(
     address=("address", _PAIRS),
     adopted="adopted",
     nova=("nova", _optional(_MAPPING)),
+    fence=("fence", _optional(_FENCE)),
+    forbidden="forbidden",
+    disk_xml="disk_xml",
+    left_definition="left_definition",
 )
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode

@@ -12,7 +12,14 @@ from computevol.exceptions import (
     Unavailable,
     VolumeAttachmentNotFound,
 )
-from computevol.model import Attachment, Encryption, Home, NewVolume, Volume
+from computevol.model import (
+    Attachment,
+    Caller,
+    Encryption,
+    Home,
+    NewVolume,
+    Volume,
+)
 from computevol.ports import Call
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord
 
@@ -36,6 +43,11 @@ class CinderClient:
         if admin and not self._admin:
             raise ConfigurationError("this needs the admin role")
         return HOME
+
+    def caller(self, call: Call, volume_id: str | None) -> Caller:
+        """Any token is a member's, of the one project."""
+        exists = not volume_id or self._cinder.status(volume_id) != "deleted"
+        return Caller(HOME.project_id, frozenset({"member"}), exists)
 
     def volume(self, call: Call, volume_id: str) -> Volume:
         return self._show_volume(self._cinder._volume(volume_id))
@@ -80,6 +92,11 @@ class CinderClient:
 
     def complete(self, call: Call, attachment_id: str) -> None:
         self._cinder._complete(attachment_id)
+
+    def roll_detaching(self, call: Call, volume_id: str) -> None:
+        volume = self._cinder._volume(volume_id)
+        if volume.status == "detaching":
+            self._cinder._set_status(volume, "in-use")
 
     def delete(
         self, call: Call, attachment_id: str, volume_id: str, home: Home | None
@@ -231,6 +248,16 @@ class CinderClient:
             host=self._host if here else host,
         )
 
+    def _migration_status(self, volume: VolumeRecord) -> str | None:
+        if not self._admin:
+            return None
+        if volume.migrating_to:
+            return "migrating"
+        for old in self._cinder._volumes.values():
+            if old.migrating_to == volume.id:
+                return f"target:{old.id}"
+        return None
+
     def _show_volume(self, volume: VolumeRecord) -> Volume:
         storage = volume.storage
         return Volume(
@@ -246,6 +273,7 @@ class CinderClient:
             read_only=volume.read_only,
             shared_targets=_SHARED_TARGETS.get(storage.protocol, False),
             service_uuid=storage.protocol,
+            migration_status=self._migration_status(volume),
             attachments=tuple(
                 self._show(
                     each,

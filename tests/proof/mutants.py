@@ -44,11 +44,12 @@ MUTANTS = [
     ),
     Mutant(
         2, "the host is never disconnected", "steps/host.py",
-        "if not shared:", NEVER, sweep("detach/iscsi"),
+        "if not run.left_connected:", NEVER, sweep("detach/iscsi"),
     ),
     Mutant(
         2, "a debt is paid with no look at the host", "planner.py",
-        "if row.link and row.link.shared:", NEVER, RULES,
+        "if not (row.link and row.link.shared) or seen.host is Fact.ABSENT:",
+        "if True:", RULES,
     ),
     Mutant(
         3, "an effect comes before its record", "runner.py",
@@ -57,16 +58,16 @@ MUTANTS = [
     ),
     Mutant(
         3, "the row goes before the attachment", "planner.py",
-        "    if row.held:\n        return Step.DELETE\n", "",
+        "    if row.held:\n", "    if False:\n",
         sweep("detach/iscsi"),
     ),
     Mutant(
-        4, "a disk is ours by its serial alone", "ownership.py",
-        "marked(d) and leads_here(d.source)", "marked(d)", RULES,
+        4, "a disk is ours by its serial alone", "identity.py",
+        "    if not found.at_address:\n", "    if False:\n", RULES,
     ),
     Mutant(
         4, "a shared device is disconnected", "steps/host.py",
-        "if not shared:", "if True:", RULES,
+        "if not run.left_connected:", "if True:", RULES,
     ),
     Mutant(
         4, "a late detach takes a newer attachment", "intents/down.py",
@@ -100,8 +101,7 @@ MUTANTS = [
     ),
     Mutant(
         6, "Cinder's own 404 fails the detach", "steps/attachment.py",
-        "contextlib.suppress(VolumeAttachmentNotFound),",
-        "contextlib.suppress(),", RULES,
+        "except VolumeAttachmentNotFound:", "except ():", RULES,
     ),
     Mutant(
         7, "a create is sent again with no look", "steps/attachment.py",

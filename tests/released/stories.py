@@ -280,7 +280,7 @@ def evacuating(w):
     volume = w.cloud.create_volume()
     w.cinder.create_attachment(volume, w.guest.id, ELSEWHERE)
     w.crash(
-        "cinder.delete",
+        "host.connect",
         "attach",
         volume,
         moving_from=ELSEWHERE,

@@ -16,7 +16,7 @@ from computevol import (
     Unavailable,
     VolumeManager,
 )
-from computevol.audit.judge import NOBODY
+from computevol.model import NOBODY
 from computevol.nova import NovaTables
 from computevol.testing import Crash, FakeCloud
 from computevol.testing._store import MemoryStore
@@ -151,7 +151,11 @@ def test_another_hosts_details_disconnect_nothing(world, verb, victim_runs):
     if not victim_runs:
         victim.stop()
     world.cloud.calls.clear()
-    getattr(world.manager, verb)(world.guest.id, volume)
+    request = getattr(world.manager, verb)
+    with pytest.raises(Conflict, match="--fenced"):
+        request(world.guest.id, volume)
+    assert world.cinder.exports(volume) == [THERE]
+    request(world.guest.id, volume, fenced=THERE)
     assert "host.disconnect" not in world.cloud.calls
     assert theirs in world.devices()
     assert world.cinder.exports(volume) == [HERE] * (verb == "refresh")
@@ -347,3 +351,96 @@ def test_a_stray_export(world, traced):
 def test_a_failed_attach_of_a_volume_that_is_gone(world):
     world.cell.failed_attach(world.guest.id, world.cloud.new_id())
     assert world.findings() == world.findings(all_hosts=True) == []
+
+
+def test_a_status_alone_takes_no_disk(world):
+    """Nova also sets it at the start of a swap."""
+    volume = world.attach()
+    world.cell.action(world.guest.id, "detach_volume", 9000, (9000, None))
+    world.cinder.reset_status(volume, "detaching")
+    assert world.findings() == ["volume-stuck"]
+    world.manager.repair()
+    assert world.guest.has_disk(volume)
+    assert world.cinder.status(volume) == "in-use"
+    assert world.findings() == []
+
+
+@pytest.mark.parametrize("retype", [False, True])
+@pytest.mark.parametrize("protocol", ["fibre_channel", "rbd"])
+def test_a_swap_that_stopped_after_the_pivot(world, retype, protocol):
+    old = world.attach(world.cloud.create_volume(protocol))
+    new = world.cloud.create_volume(protocol)
+    if retype:
+        new = world.cinder.start_migration(old)
+    world.cloud.fail("cinder.delete", "crash")
+    with pytest.raises(Crash):
+        world.compute.swap(world.guest.id, old, new)
+    if not retype:
+        world.cinder.reset_status(old, "detaching")
+
+    found = world.manager.audit()
+    name = "unfinished-retype" if retype else "unfinished-swap"
+    assert {(f.name, f.next_command) for f in found} == {(name, None)}
+    assert f"reads volume {new}" in found[0].message
+    world.manager.repair()
+    for volume in (old, new):
+        with pytest.raises(Conflict):
+            world.manager.detach(world.guest.id, volume, force=True)
+    world.guest.write(new, "still here")
+    assert len(world.cell.live()) == 1
+
+
+def test_a_disk_that_nova_has_swapped_is_known_by_its_row(world):
+    old, new = world.attach(), world.cloud.create_volume("fibre_channel")
+    mapping = world.compute.swap(world.guest.id, old, new).mapping
+    world.cell.sql("UPDATE block_device_mapping SET deleted = id")
+    world.record(world.guest, new, mapping.attachment_id)
+    assert world.findings() == []
+    world.manager.detach(world.guest.id, old)
+    assert world.guest.has_disk(new)
+    world.manager.detach(world.guest.id, new)
+    world.assert_gone(new)
+
+
+def test_a_guest_that_outlived_its_instance_is_given_nothing(world):
+    volume = world.attach(world.cloud.create_volume("rbd"))
+    world.cell.sql("UPDATE instances SET deleted = id")
+    world.cell.sql("UPDATE block_device_mapping SET deleted = id")
+    world.cinder.delete_attachment(world.cinder.attachments(volume)[0].id)
+    assert world.findings() == ["guest-outlived-instance"]
+    world.manager.repair()
+    assert world.cinder.status(volume) == "available"
+    assert world.guest.has_disk(volume)
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_a_guest_that_may_run_on_another_host(world, outage):
+    volume = world.cloud.create_volume()
+    there = world.cinder.create_attachment(volume, world.guest.id, THERE)
+    world.cinder.attachments(volume)[0].status = "attached"
+    world.record(world.guest, volume, there)
+    world.guest.destroy()
+    (finding,) = world.manager.audit()
+    assert "another host" in finding.message
+    assert "reboot" not in finding.message
+    trouble = world.cinder.outage() if outage else contextlib.nullcontext()
+    with trouble, pytest.raises(Unavailable if outage else Conflict):
+        world.manager.detach(world.guest.id, volume, timeout=1)
+    world.manager.recover()
+    assert world.cinder.exports(volume) == [THERE]
+    assert len(world.cell.live()) == 1
+
+
+@pytest.mark.parametrize("verb", ["detach", "refresh"])
+def test_novas_row_never_names_a_deleted_attachment(world, verb):
+    volume, dangling = world.attach(), []
+    world.guest.stop()
+
+    def check(event):
+        listed = [each.id for each in world.cinder.attachments(volume)]
+        named = [each["attachment_id"] for each in world.cell.live()]
+        dangling.extend(each for each in named if each not in listed)
+
+    watched = world.changed(HERE, nova=world.tables, listeners=(check,))
+    assert getattr(watched, verb)(world.guest.id, volume).error is None
+    assert dangling == []

@@ -280,4 +280,4 @@ def test_the_planner_imports_only_the_model():
         for node in ast.walk(tree)
         if isinstance(node, ast.Import | ast.ImportFrom)
     ]
-    assert imports == ["__future__", "computevol.model"]
+    assert imports == ["__future__", "computevol.identity", "computevol.model"]

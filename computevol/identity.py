@@ -43,6 +43,8 @@ class FoundDisk(MappedDisk):
     attached_as: frozenset[str] | None = frozenset()
     #: The volumes whose rows in Nova's table have its device name.
     recorded_as: frozenset[str] = frozenset()
+    #: Nova has begun to swap the volume for one that it has no row for.
+    swap_begun: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +53,8 @@ class FoundDevice:
 
     #: Another mapping or a guest needs it.
     used: bool
-    #: This host's attachments that lead to it, less other mappings' own.
-    #: None if Cinder could not be read.
+    #: This host's attachments that lead to it, newest first, less those of
+    #: the volume's other mappings. None if Cinder could not be read.
     attachments: tuple[Attachment, ...] | None = ()
 
 
@@ -124,6 +126,8 @@ def _with_another_source(volume_id: str, found: FoundDisk) -> Verdict:
         unfinished = volume_id in found.recorded_as
         return Verdict.UNPROVEN if unfinished else Verdict.ANOTHERS
     disk = found.disk
+    if found.swap_begun:
+        return Verdict.UNPROVEN
     nameless = disk.kind == "block" and not naming.volume_in(disk.source)
     return Verdict.OURS if nameless else Verdict.UNPROVEN
 
@@ -133,22 +137,17 @@ def _device(row: Row, found: FoundDevice) -> Verdict:
         return Verdict.ANOTHERS
     if found.attachments is None:
         return Verdict.UNPROVEN
-    others = [
-        each
-        for each in found.attachments
-        if each.id not in row.held
-        and not (
-            row.asked
-            and (each.instance_id, each.volume_id)
-            == (row.instance_id, row.volume_id)
-        )
-    ]
-    if any(each.volume_id == row.volume_id for each in others):
+
+    def ours(each: Attachment) -> bool:
+        pair = (each.instance_id, each.volume_id)
+        asked_for = row.asked and pair == (row.instance_id, row.volume_id)
+        return each.id in row.held or bool(asked_for)
+
+    listed = found.attachments
+    if any(a.volume_id == row.volume_id and not ours(a) for a in listed):
         return Verdict.ANOTHERS
-    # Two volumes have one address, so one attachment is stale. It is not
-    # ours if ours is still there and has been seen to give this device.
-    seen_to_work = row.device and len(others) < len(found.attachments)
-    return Verdict.UNPROVEN if others and not seen_to_work else Verdict.OURS
+    # An address that two volumes seem to have has gone to the newer export.
+    return Verdict.OURS if not listed or ours(listed[0]) else Verdict.ANOTHERS
 
 
 def _attachment(row: Row, found: Attachment) -> Verdict:

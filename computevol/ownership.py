@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 
-from computevol.exceptions import ConfigurationError, Conflict
+from computevol.exceptions import Conflict
 from computevol.identity import MappedDisk, Verdict, bears, marked, verdict
 from computevol.job import Job
 from computevol.model import (
@@ -140,18 +140,10 @@ def guests_of_volume(parts: Parts, row: Row) -> list[str]:
 def attachments_at(
     job: Job, row: Row, found: Footprint
 ) -> tuple[Attachment, ...]:
-    """This host's attachments that lead to the device, less other rows'."""
+    """This host's attachments that lead to the device. Needs an admin."""
     parts = job.parts
-    held = {
-        each
-        for other in parts.store.rows(host=row.host)
-        if other.uuid != row.uuid
-        for each in other.held
-    }
-    try:
-        listed = list(parts.cinder.all_attachments(job.call, here=True))
-    except ConfigurationError:
-        return ()  # Cinder tells only an admin
+    held = {each for other in neighbours(parts, row) for each in other.held}
+    listed = list(parts.cinder.all_attachments(job.call, here=True))
     host = parts.host.snapshot()
     return tuple(
         each
@@ -182,22 +174,26 @@ def secret_is_shared(parts: Parts, row: Row) -> bool:
     )
 
 
-def connection_is_shared(parts: Parts, row: Row, found: Footprint) -> bool:
-    """Whether anybody else needs the LUN or the mount."""
+def rows_at(parts: Parts, row: Row, found: Footprint) -> list[Row]:
+    """The other mappings that lead to the LUN or the mount."""
     assert row.link is not None
-    return any(
-        other.uuid != row.uuid
+    return [
+        other
+        for other in parts.store.rows(host=row.host)
+        if other.uuid != row.uuid
         and other.holds_host
         and other.link is not None
         and other.link.shared == row.link.shared
-        # A LUN's address may since have gone to another volume.
         and (
             found.mount
             or other.volume_id == row.volume_id
             or found.paths & footprint(parts.host, other).paths
         )
-        for other in parts.store.rows(host=row.host)
-    ) or any(_users(parts, row, found))
+    ]
+
+
+def is_in_a_guest(parts: Parts, row: Row, found: Footprint) -> bool:
+    return any(_users(parts, row, found))
 
 
 def unanswered(

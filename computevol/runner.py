@@ -17,7 +17,7 @@ from computevol.exceptions import (
     Waiting,
 )
 from computevol.job import Job
-from computevol.model import Fact, Goal, Observation, Row, Step
+from computevol.model import Fact, Goal, Observation, Row, State, Step
 from computevol.steps import ACTIONS, SHARED
 
 LOG = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class Run:
         self.stored = stored
         self.row = row
         self.seen = seen or Observation()
+        #: Whether an earlier run had begun to let go.
+        self.resumed = stored is not None and stored.state is State.DETACHING
         #: The steps taken, other than looks.
         self.steps: list[Step] = []
         #: The first failure, which is what set the goal back if anything did.

@@ -96,10 +96,12 @@ def _pivoted(survey: Survey, pair: Pair) -> Case | None:
         None, map(survey.volumes.get, (pivot.old_id, pivot.new_id))
     )
     retype = any(v.migration_status not in (None, "success") for v in volumes)
+    running = survey.domains[pair.instance_id].running
     detail = (
-        f"the guest's {pivot.disk.target} reads volume {pivot.new_id}, which "
-        f"has its latest data, while Nova names {pivot.old_id}; do not detach "
-        "either, nor hard-reboot the instance"
+        f"the guest's {pivot.disk.target} {'reads' if running else 'may read'}"
+        f" volume {pivot.new_id} and has its latest data there, while Nova "
+        f"names {pivot.old_id}; do not detach either, nor hard-reboot the "
+        "instance"
     )
     name = "unfinished-retype" if retype else "unfinished-swap"
     return Case(name, pair, detail=detail)

@@ -173,7 +173,8 @@ def _to_restore(job: Job, pair: Pair) -> Run:
     instance = nova.consult(job, domain)
     novas = nova.row_of(instance, job.volume_id)
     row: Row = novas.but(uuid=blank.uuid) if novas else blank
-    row = rows.with_volume(job.parts, row, adoption.volume_of(job))
+    volume = adoption.volume_of(job)
+    row = rows.with_volume(job.parts, row, volume)
     mine = [
         each
         for each in adoption.listing(job, row)
@@ -186,7 +187,9 @@ def _to_restore(job: Job, pair: Pair) -> Run:
             "must choose; see volume-refresh --fenced"
         )
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    found = nova.rebuild(job, row, domain, disks, mine, instance)
+    found = nova.rebuild(
+        job, row, domain, disks, mine, instance, volume=volume
+    )
     if found.disk is None or (mine and not found.matched):
         raise Conflict(
             "the guest's disk does not match Cinder's connection details, so "

@@ -90,6 +90,7 @@ class Survey:
         self._read("host", self._read_host)
         self._read("cinder", self._read_cinder)
         self._read("store", self._read_owners)
+        self._read("cinder", self._read_stopped_swaps)
 
     def _read(self, place: str, read: Callable[[], None]) -> None:
         if place not in self.unread:
@@ -238,6 +239,31 @@ class Survey:
             known = (instance_id for instance_id, _ in self.pairs)
             for instance_id in {*known, *self.domains} - set(self.nova):
                 self.nova[instance_id] = tables.instance(instance_id)
+
+    def _read_stopped_swaps(self) -> None:
+        """After a host's reboot no path shows whether a swap had pivoted."""
+        for pair in list(self.pairs.values()):
+            instance, view = self.nova.get(pair.instance_id), pair.view
+            if not (instance and view and view.saved) or view.running:
+                continue
+            disk, recorded = view.saved, {r.volume_id for r in instance.rows}
+            mine = [
+                a for a in self.here.values() if a.instance_id == instance.id
+            ]
+            if {each.volume_id for each in mine} <= recorded or any(
+                self.host.resolve(disk.source)
+                in ownership.paths_of(self.host, each)
+                for each in mine
+            ):
+                continue
+            if not self.attachments.get(pair.volume_id):
+                continue
+            volume = self.parts.cinder.volume(self.job.call, pair.volume_id)
+            self.volumes[volume.id] = volume
+            attached = (each.volume_id for each in mine)
+            if new := adoption.swapped_for(volume, attached, instance.rows):
+                pair.pivot = Pivot(disk, volume.id, new)
+                self.pair(instance.id, new).pivot = pair.pivot
 
     def in_scope(self) -> list[Pair]:
         return [

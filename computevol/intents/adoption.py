@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from computevol import naming, ownership, rows
 from computevol.exceptions import (
@@ -97,6 +97,7 @@ def rebuild(
     nova_rows: Sequence[Row] = (),
     *,
     any_device: bool = False,
+    volume: Volume | None = None,
 ) -> Found:
     """Fill in the connection and the disk.
 
@@ -108,7 +109,15 @@ def rebuild(
     details = [a.connection for a in attachments or () if a.connection]
     details += [row.connection] if row.connection else []
     judged = list(
-        _judge(job, row, disks, details, nova_rows, attachments is not None)
+        _judge(
+            job,
+            row,
+            disks,
+            details,
+            nova_rows,
+            attachments is not None,
+            volume,
+        )
     )
     # One that connection info leads to comes before one that is only marked.
     ours = [(d, c) for d, c, said in judged if said is Verdict.OURS]
@@ -149,6 +158,19 @@ def recorded_as(disk: Disk, nova_rows: Sequence[Row]) -> frozenset[str]:
     return frozenset(r.volume_id for r in nova_rows if r.device_name == name)
 
 
+def swapped_for(
+    volume: Volume | None, attached: Iterable[str], nova_rows: Sequence[Row]
+) -> str | None:
+    """Of the volumes that the instance has here, the one that Nova may have
+    been putting in this one's place."""
+    if not (
+        nova_rows and volume and volume.status in ("detaching", "retyping")
+    ):
+        return None
+    recorded = {row.volume_id for row in nova_rows}
+    return next((each for each in attached if each not in recorded), None)
+
+
 def _judge(
     job: Job,
     row: Row,
@@ -156,6 +178,7 @@ def _judge(
     details: list[Connection],
     nova_rows: Sequence[Row] = (),
     cinder_answers: bool = True,
+    volume: Volume | None = None,
 ) -> Iterator[tuple[Disk, Connection | None, Verdict]]:
     """Each disk, the details that lead to it, and whether it is the row's."""
     host = job.parts.host
@@ -193,6 +216,8 @@ def _judge(
             evidence = dataclasses.replace(
                 evidence,
                 attached_as=None if known is None else frozenset(theirs or ()),
+                swap_begun=swapped_for(volume, known or (), nova_rows)
+                is not None,
             )
         yield disk, connection, verdict(row, evidence)
 
@@ -214,7 +239,10 @@ def _on_host(job: Job, row: Row, disk: Disk | None) -> Connection | None:
             continue
         named = connection.data.get("volume_id")
         if named == row.volume_id or (
-            named is None and live and found.serves(live)
+            named is None
+            and live
+            and found.serves(live)
+            and live not in found.ambiguous
         ):
             return connection
     return None

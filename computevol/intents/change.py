@@ -146,7 +146,7 @@ def refresh(job: Job, fenced: str | None) -> Result:
         listed = adoption.listing(job, row.but(home=volume.home), fenced)
         if stored is None:
             rights.check(job, volume.home, None)
-            row = _from_nova(job, row, listed, domain, instance)
+            row = _from_nova(job, row, volume, listed, domain, instance)
         if other := planner.elsewhere(row, Observation(attachments=listed)):
             host = other.host or "HOST"
             raise Conflict(
@@ -182,6 +182,7 @@ def _novas(job: Job, instance: NovaInstance | None) -> Row | None:
 def _from_nova(
     job: Job,
     row: Row,
+    volume: Volume,
     listed: tuple[Attachment, ...],
     domain: Domain | None,
     instance: NovaInstance | None,
@@ -194,7 +195,9 @@ def _from_nova(
         and (each.here is not False or (fenced and each.host == fenced))
     ]
     disks = adoption.unclaimed(job, domain, common.instance_rows(job))
-    found = nova.rebuild(job, row, domain, disks, mine, instance)
+    found = nova.rebuild(
+        job, row, domain, disks, mine, instance, volume=volume
+    )
     if found.doubtful:
         raise Conflict(
             f"the guest's disk {found.doubtful.target} may read another "

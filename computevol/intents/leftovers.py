@@ -11,7 +11,15 @@ from computevol.exceptions import (
 )
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
-from computevol.model import NOBODY, Asked, Attachment, Goal, Row, State
+from computevol.model import (
+    NOBODY,
+    Asked,
+    Attachment,
+    Goal,
+    Row,
+    State,
+    Volume,
+)
 from computevol.runner import Run
 
 # Cinder names the host of an attachment only once it is completed.
@@ -80,6 +88,7 @@ class _Scene:
         self.row = row.but(uuid=blank.uuid, host=blank.host, force=job.force)
         #: The volume's attachments. None if ``trouble`` says why not.
         self.listed: tuple[Attachment, ...] | None = None
+        self.volume: Volume | None = None
         #: Whether the fenced host has anything of the instance's volume.
         self.on_fenced_host = False
         self.trouble: NotFound | Unavailable | None = None
@@ -100,7 +109,7 @@ class _Scene:
         ]
 
     def _read_cinder(self) -> None:
-        volume = adoption.volume_of(self.job)
+        self.volume = volume = adoption.volume_of(self.job)
         self.row = rows.with_volume(self.job.parts, self.row, volume)
         self.listed = adoption.listing(self.job, self.row)
         if not self.listed and nova.half_way(self.job, self.row, volume):
@@ -144,6 +153,7 @@ class _Scene:
         found = nova.rebuild(
             *(self.job, self.row, self.domain, disks, here, self.instance),
             any_device=any_device,
+            volume=self.volume,
         )
         novas = self.instance is not None and not self.instance.deleted
         if found.row.boot_index == 0 and (found.disk or novas):

@@ -160,6 +160,7 @@ def rebuild(
     instance: NovaInstance | None,
     *,
     any_device: bool = False,
+    volume: Volume | None = None,
 ) -> adoption.Found:
     """``adoption.rebuild``, for a row that may be Nova's.
 
@@ -170,6 +171,7 @@ def rebuild(
         adoption.rebuild,
         nova_rows=instance.rows if instance else (),
         any_device=any_device,
+        volume=volume,
     )
     if not row.nova:
         return rebuilt(job, row, disks, attachments)

@@ -153,7 +153,7 @@ class Footprint:
     def serves(self, path: str) -> bool:
         """Whether a disconnect would cut off a disk with this source."""
         return path in self.paths or (
-            self.mount is not None and path.startswith(self.mount + "/")
+            self.mount is not None and f"{path}/".startswith(self.mount + "/")
         )
 
 

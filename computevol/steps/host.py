@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from computevol import ownership
-from computevol.exceptions import Conflict, Unavailable
+from computevol.exceptions import ConfigurationError, Conflict, Unavailable
 from computevol.identity import FoundDevice, Verdict, verdict
 from computevol.model import Attachment, Fact, Footprint, Row, State
 from computevol.steps import guest
@@ -15,13 +15,19 @@ if TYPE_CHECKING:
 
 
 def _ours(run: Run, row: Row, found: Footprint) -> bool:
-    used = ownership.connection_is_shared(run.parts, row, found)
+    others = ownership.rows_at(run.parts, row, found)
+    used = any(
+        found.mount or other.volume_id == row.volume_id for other in others
+    ) or ownership.is_in_a_guest(run.parts, row, found)
     # A volume that one guest had until a moment ago needs no word of Cinder.
-    sure = row.state is State.DETACHING and row.device and not row.multiattach
+    fresh = row.state is State.DETACHING and row.device and not run.resumed
+    sure = fresh and not (row.multiattach or others)
     attachments: tuple[Attachment, ...] | None = ()
     if found.connected and not (used or sure or found.mount):
         try:
             attachments = ownership.attachments_at(run.job, row, found)
+        except ConfigurationError:
+            used = bool(others)  # Cinder tells only an admin
         except Unavailable:
             if row.state is not State.DETACHING:
                 raise
@@ -38,7 +44,8 @@ def look(run: Run) -> None:
         present = found.connected and not run.left_connected
     else:
         source = row.device.source.name if row.device else None
-        present = source is not None and host.resolve(source) in found.paths
+        sure = found.paths - found.ambiguous
+        present = source is not None and host.resolve(source) in sure
     run.seen = run.seen.but(host=Fact.PRESENT if present else Fact.ABSENT)
 
 

@@ -1,0 +1,1 @@
+"""Tests on a whole OpenStack. See README.md."""

@@ -14,7 +14,7 @@ import libvirt
 
 from computevol import arguments
 from computevol.exceptions import Conflict, Unavailable
-from computevol.guest import xml
+from computevol.guest import sources, xml
 from computevol.guest.connection import Connection
 from computevol.model import Disk, DiskSpec, Domain
 
@@ -48,7 +48,7 @@ def _read(domain: Any) -> Domain:
     while True:
         persistent = bool(domain.isPersistent())
         inactive = libvirt.VIR_DOMAIN_XML_INACTIVE
-        saved = xml.disks(_tree(domain, inactive)) if persistent else ()
+        saved = _tree(domain, inactive) if persistent else None
         tree = _tree(domain)
         running = tree.get("id") not in (None, "-1")
         image = None
@@ -64,8 +64,11 @@ def _read(domain: Any) -> Domain:
                 nova_owned=xml.is_novas(tree),
                 virtio_scsi=xml.has_virtio_scsi(tree),
                 live=xml.disks(tree) if running else (),
-                saved=saved,
+                saved=() if saved is None else xml.disks(saved),
                 image=() if image is None else xml.disks(image),
+                other_sources=sources.others(
+                    domain, tree if running else None, saved, image
+                ),
             )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import platform
 import socket
 import sys
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from computevol.exceptions import Conflict, Unavailable
 from computevol.host import luks, protocols
 from computevol.host.brick import Brick
+from computevol.host.disks import BY_ID, BY_PATH, WWID_LINKS, Disks
 from computevol.host.driver import Driver
 from computevol.host.errors import mask, translated
 from computevol.host.system import System
@@ -21,6 +23,8 @@ from computevol.model import Connection, Device, Encryption, Footprint, Link
 
 if TYPE_CHECKING:
     from oslo_config import cfg
+
+_WWID_LINKS = tuple(f"{BY_ID}/{prefix}" for prefix in WWID_LINKS)
 
 
 class BrickHost:
@@ -31,6 +35,7 @@ class BrickHost:
     ) -> None:
         self._conf, self._root, self._is_snapshot = conf, root, snapshot
         self._system = System(root, snapshot=snapshot)
+        self._disks = Disks(self._system)
         self._brick = Brick(conf)
         self._drivers = {
             name: driver(conf, self._system, self._brick)
@@ -38,6 +43,8 @@ class BrickHost:
         }
         self._connector: dict[str, Any] | None = None
         self._lock = threading.Lock()
+        #: The number of the kernel's last event, and what held after it.
+        self._last_contested: tuple[str, set[str]] = ("", set())
 
     def snapshot(self) -> BrickHost:
         if self._is_snapshot:
@@ -107,7 +114,7 @@ class BrickHost:
         if not source.startswith("/"):
             return source
         with translated(f"resolve {source}"):
-            return self._system.scan(self._system.resolve, source)
+            return self._system.scan(self._resolve, source)
 
     def extend(self, connection: Connection, device: Device) -> int | None:
         driver, name = self._driver(connection)
@@ -130,6 +137,29 @@ class BrickHost:
                 for name, driver in self.snapshot()._drivers.items()
                 for data in driver.inventory()
             ]
+
+    def _resolve(self, source: str) -> str:
+        if "*" in source and source.startswith((BY_PATH, "/sys/")):
+            disk = self._disks.matching(source)
+            return f"/dev/{disk}" if disk else source
+        path = self._system.resolve(source)
+        if source.startswith(_WWID_LINKS):
+            # It may have led to another disk when the guest opened it.
+            disk = os.path.basename(path)
+            contested = self._system.scan(self._contested)
+            if contested & {disk, *self._disks.members(disk)}:
+                return source
+        return path
+
+    def _contested(self) -> set[str]:
+        """It reads every disk, so it is kept until one comes or goes."""
+        event = self._system.read("/sys/kernel/uevent_seqnum")
+        known, disks = self._last_contested
+        if not event or event != known:
+            drivers = self._drivers.values()
+            disks = {disk for each in drivers for disk in each.contested()}
+            self._last_contested = event, disks
+        return disks
 
     def _driver(self, connection: Connection) -> tuple[Driver, str]:
         """The driver, and the volume's name for messages."""

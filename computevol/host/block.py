@@ -7,11 +7,11 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from computevol.exceptions import Unavailable
-from computevol.host.disks import BY_ID, Disks
+from computevol.host.disks import BY_ID, WWID_LINKS, Disks
 from computevol.host.driver import Details, Driver
 from computevol.model import Device, Footprint, Source
 
@@ -33,8 +33,14 @@ class Found:
     maps: tuple[str, ...] = ()
     #: A map that has outlived its paths.
     leaked: tuple[str, ...] = ()
-    #: Disks that lead to the same volume by another connection.
+    #: Disks of another connection, which only their WWID ties to the volume.
     twins: tuple[str, ...] = ()
+    #: Other volumes' disks that have its WWID.
+    strangers: tuple[str, ...] = ()
+    #: Maps in which multipathd has joined its paths with a stranger's.
+    mixed: tuple[str, ...] = ()
+    #: The disks, its own too, that compete for the links of that WWID.
+    contested: tuple[str, ...] = ()
 
     @property
     def top(self) -> tuple[str, ...]:
@@ -104,15 +110,16 @@ class Block(Driver):
         """What to record of the path that os-brick has returned."""
         found = self.find(data, {"path": path})
         disk = self.disks.named(path)
-        if disk not in found.disks + found.maps:
+        if disk not in found.disks + found.maps + found.mixed:
             raise Unavailable(
                 f"os-brick gave {path}, which does not lead to the volume; "
                 "see the kernel's log"
             )
-        top = found.maps[0] if found.maps else str(disk)
+        top = disk if disk in found.top else found.top[0]
+        kernels = path if top == disk else f"/dev/{top}"
         source = Source(
             kind="block",
-            name=self.disks.stable_path(top) or path,
+            name=self.stable_path(top, found) or kernels,
             io=self.native_io() if self.native else None,
         )
         record = {
@@ -122,12 +129,21 @@ class Block(Driver):
         }
         return Device(source, {k: v for k, v in record.items() if v})
 
+    def stable_path(self, disk: str, found: Found) -> str | None:
+        """A link that leads to this volume or nowhere."""
+        return None if found.contested else self.disks.stable_path(disk)
+
     def look(self, data: Details, device: Device | None) -> Footprint:
         found = self.find(data, _record(data, device))
-        names = found.disks + found.maps + found.twins
+        ambiguous = {f"/dev/{name}" for name in found.twins + found.mixed}
+        if found.contested:
+            rivals = [*found.contested, *self.disks.maps_over(found.contested)]
+            ambiguous.update(self.disks.links(WWID_LINKS, rivals))
+        own = {f"/dev/{name}" for name in found.disks + found.maps}
         return Footprint(
             connected=found.connected,
-            paths=frozenset(f"/dev/{name}" for name in names),
+            paths=frozenset(own | ambiguous),
+            ambiguous=frozenset(ambiguous),
         )
 
     def disconnect(
@@ -143,6 +159,8 @@ class Block(Driver):
         for name in found.maps + found.leaked:
             record = {**record, "multipath_id": self.disks.map_id(name)}
             self.remove_map(name, force)
+        if found.mixed:
+            self._leave_maps(found.disks)
         self._remove_links(data, found)
         self.remove(data, record, force)
         # multipathd may have built it again in between.
@@ -164,8 +182,9 @@ class Block(Driver):
     def remove_map(self, disk: str, force: bool) -> None:
         self.brick.require("multipath")
         name = self.disks.map_name(disk)
-        if force:
-            # I/O that waits for a path would hold the map open for ever.
+        # I/O that waits for a path would hold the map open for ever. But a
+        # writer holds it anyway, and may be another volume's guest.
+        if force and not self.opener([disk], writing=True):
             with contextlib.suppress(Unavailable):
                 self.brick.run("multipathd", "disablequeueing", "map", name)
         try:
@@ -177,30 +196,45 @@ class Block(Driver):
                     f"({error}); close it or mend a path, and try again"
                 ) from None
 
+    def _leave_maps(self, disks: Sequence[str]) -> None:
+        """os-brick would remove the map, which another volume needs."""
+        self.brick.require("multipathd")
+        for disk in disks:
+            if self.disks.maps_over([disk]):
+                self.brick.run("multipathd", "del", "path", disk)
+        if maps := self.disks.maps_over(disks):
+            raise Unavailable(
+                f"the multipath map {self.disks.map_name(maps[0])} has its "
+                "paths and another volume's; see multipathd's log"
+            )
+
     def _refuse_if_used(self, found: Found) -> None:
         # os-brick would take a single path from under whoever uses it.
-        use = self.disks.host_use(found.disks) or self._writer(found)
+        use = self.disks.host_use(found.disks) or self.opener(
+            found.disks + found.maps, writing=True
+        )
         if use:
             raise Unavailable(f"{use}; end that, or force the detach")
 
-    def _writer(self, found: Found) -> str | None:
+    def opener(self, disks: Sequence[str], *, writing: bool) -> str | None:
+        """Says which process has one of them open."""
         folders = [
             f"/proc/{pid}/fd"
             for pid in self.system.names("/proc")
             if pid.isdigit()
         ]
         tests = [
-            word
-            for disk in found.disks + found.maps
-            for word in ("-o", "-lname", f"/dev/{disk}")
+            word for disk in disks for word in ("-o", "-lname", f"/dev/{disk}")
         ]
+        mode = ("-perm", "-u+w") if writing else ()
         out = self.brick.run(
             *("find", *folders, "-maxdepth", "1"),
-            *("(", *tests[1:], ")", "-perm", "-u+w", "-printf", r"%h %l\n"),
+            *("(", *tests[1:], ")", *mode, "-printf", r"%h %l\n"),
             check_exit_code=False,  # Processes come and go.
         )
         if match := re.match(r"/proc/(\d+)/fd (\S+)", out):
-            return f"process {match[1]} has {match[2]} open for writing"
+            how = " for writing" if writing else ""
+            return f"process {match[1]} has {match[2]} open{how}"
         return None
 
     def flush(self, data: Details, record: Record, found: Found) -> None:

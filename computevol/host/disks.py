@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from computevol.host.system import System
 
 BY_ID = "/dev/disk/by-id"
+BY_PATH = "/dev/disk/by-path"
+#: How the links in ``by-id`` begin that disks with one WWID compete for.
+WWID_LINKS = ("wwn-", "scsi-", "nvme-")
 _BLOCK = "/sys/class/block"
 
 
@@ -23,7 +26,7 @@ class Disks:
         return name if there else None
 
     def wwid(self, disk: str) -> str:
-        """The identity that the kernel last read; empty if there is none."""
+        """As the kernel last read it; empty if there is none."""
         return self._read(disk, "device/wwid") or self._read(disk, "wwid")
 
     def size(self, disk: str) -> int:
@@ -82,19 +85,41 @@ class Disks:
                 queue.append(holder)
         return None
 
-    def links(self, prefix: str, disks: Iterable[str]) -> list[str]:
-        """The links in ``by-id`` with this prefix that lead to the disks."""
-        wanted = set(disks)
-        return [
-            f"{BY_ID}/{name}"
-            for name in self._system.names(BY_ID)
+    def links(
+        self,
+        prefix: str | tuple[str, ...],
+        disks: Iterable[str],
+        folder: str = BY_ID,
+    ) -> list[str]:
+        """The folder's links with this prefix that lead to the disks."""
+        names = self._system.scan(self._links, folder)
+        return sorted(
+            f"{folder}/{name}"
+            for disk in set(disks)
+            for name in names.get(disk, ())
             if name.startswith(prefix)
-            and os.path.basename(self._system.link(f"{BY_ID}/{name}") or "")
-            in wanted
-        ]
+        )
+
+    def _links(self, folder: str) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self._system.names(folder):
+            disk = os.path.basename(
+                self._system.link(f"{folder}/{name}") or ""
+            )
+            found.setdefault(disk, []).append(name)
+        return found
+
+    def matching(self, pattern: str) -> str | None:
+        """The first disk that a pattern finds, in sysfs or among links."""
+        for path in self._system.glob(pattern):
+            if path.startswith("/sys/"):
+                return os.path.basename(path)
+            if disk := self.named(path):
+                return disk
+        return None
 
     def stable_path(self, disk: str) -> str | None:
-        """A link named after the disk's identity, once udev has made it."""
+        """A link named after the disk's WWID, once udev has made it."""
         wwid = self.wwid(disk)
         if self.map_id(disk):
             prefix = "dm-uuid-mpath-"
@@ -104,9 +129,16 @@ class Disks:
             prefix = f"nvme-{wwid.partition('.')[0]}."
         else:
             prefix = "wwn-" if wwid.startswith("naa.") else "scsi-"
+        return self._await_link(prefix, disk, BY_ID)
+
+    def address_path(self, disk: str) -> str | None:
+        """A link named after a SCSI disk's target and LUN."""
+        return self._await_link("", disk, BY_PATH)
+
+    def _await_link(self, prefix: str, disk: str, folder: str) -> str | None:
         patience = 30 if self._system.exists("/run/udev/control") else 0
         deadline = time.monotonic() + patience
-        while not (links := self.links(prefix, [disk])):
+        while not (links := self.links(prefix, [disk], folder)):
             if time.monotonic() >= deadline:
                 return None
             time.sleep(0.05)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from computevol.host.brick import Brick
@@ -55,6 +55,10 @@ class Driver(abc.ABC):
     def inventory(self) -> Iterator[Details]:
         """Details for each thing of this protocol that the host has."""
         return iter(())
+
+    def contested(self) -> Iterable[str]:
+        """The disks whose WWID more than one volume of this host has."""
+        return ()
 
     def initiator(self) -> Mapping[str, Any]:
         """This protocol's part of the connector."""

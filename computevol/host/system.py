@@ -1,14 +1,17 @@
-"""What the kernel shows of the host. Nothing here waits for storage."""
+"""What the kernel shows of the host. Nothing here hangs on storage."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import errno
 import functools
 import glob
 import os
 import re
-from collections.abc import Callable, Hashable
+import subprocess
+import time
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -72,6 +75,37 @@ class System:
     def glob(self, pattern: str) -> list[str]:
         found = glob.glob(glob.escape(self._root) + pattern)
         return sorted(path.removeprefix(self._root) for path in found)
+
+    def holding(
+        self, folders: Iterable[str], pattern: str, seconds: float
+    ) -> list[str]:
+        """The folders that show, in time, a file with such a name.
+
+        A process reads each one, since it can be killed while it waits for a
+        dead server. A thread cannot, and would keep the mount busy.
+        """
+        tests = ("-maxdepth", "1", "-name", pattern, "-print", "-quit")
+        readers, found = {}, []
+        try:
+            for folder in folders:
+                readers[folder] = subprocess.Popen(
+                    ("find", self._root + folder, *tests),
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+            deadline = time.monotonic() + seconds
+            for folder, reader in readers.items():
+                left = max(deadline - time.monotonic(), 0.05)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    if reader.communicate(timeout=left)[0]:
+                        found.append(folder)
+        finally:
+            for reader in readers.values():
+                if reader.returncode is None:
+                    reader.kill()
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        reader.communicate(timeout=1)
+        return found
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self._root + path)

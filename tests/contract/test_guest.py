@@ -263,3 +263,68 @@ def test_a_secret_has_the_same_id_everywhere(side):
     for _ in range(2):
         side.api.remove_secret(UNKNOWN)
     assert side.api.find_secret(UNKNOWN) is None
+
+
+def define_with(hypervisor, devices):
+    """The fakes have no such devices."""
+    return hypervisor.connection.defineXML(
+        "<domain type='qemu'><name>other-sources</name>"
+        "<memory unit='MiB'>32</memory>"
+        "<os><type arch='x86_64' machine='pc'>hvm</type></os>"
+        f"<devices>{devices}</devices></domain>"
+    )
+
+
+def pool_disk(pool, volume, target="vda"):
+    return (
+        "<disk type='volume'><driver type='raw'/>"
+        f"<source pool='{pool}' volume='{volume}'/><target dev='{target}'/>"
+        "</disk>"
+    )
+
+
+def other_sources(hypervisor, domain):
+    with contextlib.closing(LibvirtGuest(hypervisor.uri)) as api:
+        [found] = [d for d in api.domains() if d.id == domain.UUIDString()]
+    return set(found.other_sources)
+
+
+def test_a_stopped_domains_other_sources(hypervisor, request):
+    pool = hypervisor.connection.storagePoolDefineXML(
+        "<pool type='iscsi'><name>luns</name><source><host name='127.0.0.1'/>"
+        "<device path='iqn.2026-01.org.example:a'/></source>"
+        "<target><path>/dev/disk/by-path</path></target></pool>"
+    )
+    request.addfinalizer(pool.undefine)
+    domain = define_with(
+        hypervisor,
+        pool_disk("luns", "unit:0:0:3")
+        + pool_disk("missing", "a", "vdb")
+        + "<filesystem><source dir='/srv/share'/><target dir='a'/>"
+        "</filesystem><hostdev mode='subsystem' type='scsi'><source>"
+        "<adapter name='scsi_host12'/><address bus='0' target='1' unit='2'/>"
+        "</source></hostdev>",
+    )
+
+    assert other_sources(hypervisor, domain) == {
+        "/dev/disk/by-path/ip-*-iscsi-iqn.2026-01.org.example:a-lun-3",
+        "/srv/share",
+        "/sys/bus/scsi/devices/12:0:1:2/block/*",
+    }
+
+
+def test_a_running_domains_volume_outlives_its_pool(hypervisor, tmp_path):
+    file = tmp_path / "disk"
+    file.write_bytes(bytes(1 << 20))
+    pool = hypervisor.connection.storagePoolCreateXML(
+        "<pool type='dir'><name>files</name>"
+        f"<target><path>{tmp_path}</path></target></pool>"
+    )
+    try:
+        domain = define_with(hypervisor, pool_disk("files", "disk"))
+        domain.create()
+        assert other_sources(hypervisor, domain) == {str(file)}
+    finally:
+        pool.destroy()
+
+    assert other_sources(hypervisor, domain) == {str(file)}

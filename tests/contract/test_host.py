@@ -108,6 +108,7 @@ class Real:
     def mount(self, connection):
         point = self.api.look(connection, None).mount
         self.machine.mount(connection.data["export"], point, "nfs4")
+        self.machine.write(f"{point}/volume-{VOLUME}")
 
 
 @pytest.fixture(params=["fake", "real"])

@@ -40,6 +40,11 @@ def block_devices():
     return sorted(name for name in names if not name.startswith("loop"))
 
 
+def wwids():
+    files = pathlib.Path("/sys/block").glob("sd*/device/wwid")
+    return [file.read_text().strip() for file in files]
+
+
 def await_offline(count=1):
     def states():
         files = pathlib.Path("/sys/block").glob("sd*/device/state")
@@ -93,11 +98,11 @@ class Cable:
 class Volume:
     """A file of 64 MiB, exported."""
 
-    def __init__(self, kind, protocol):
+    def __init__(self, kind, protocol, name=""):
         self.number = next(_numbers)
         self.file = pathlib.Path(f"/run/volumes/{self.number}")
         self.protocol = protocol
-        self.data = json.loads(run("storage-target", kind, self.number))
+        self.data = json.loads(run("storage-target", kind, self.number, name))
         self.cables = []
 
     @property
@@ -112,8 +117,8 @@ class Volume:
 
 
 class ISCSIVolume(Volume):
-    def __init__(self, paths):
-        super().__init__("iscsi", "iscsi")
+    def __init__(self, paths, name):
+        super().__init__("iscsi", "iscsi", name)
         user = f"user{self.number}"
         tgt("account", "new", "--user", user, "--password", PASSWORD)
         tgt("account", "bind", "--tid", self.number, "--user", user)
@@ -142,6 +147,12 @@ class ISCSIVolume(Volume):
         self._lun("update", lun, "--params", f"scsi_id={number:032x}")
         luns = {"target_luns": [lun] * len(self.cables)}
         return self.but(target_lun=lun, **luns if self.cables[1:] else {})
+
+    def take_wwid_of(self, other):
+        """What a second tgtd does to its target with the other's id."""
+        ids = f"scsi_id=IET     {other.number:04x}0001"
+        ids += f",scsi_sn=beaf{other.number}1"
+        self._lun("update", 1, "--params", ids)
 
     def remove_lun(self, lun):
         self._lun("delete", lun)
@@ -192,9 +203,9 @@ class Array:
     def __init__(self):
         self._volumes = []
 
-    def iscsi(self, paths=1):
+    def iscsi(self, paths=1, name=""):
         """With CHAP, and a cable for each path."""
-        return self._keep(ISCSIVolume(paths))
+        return self._keep(ISCSIVolume(paths, name))
 
     def discoverable_iscsi(self):
         """With one portal in its details, and no list of paths."""

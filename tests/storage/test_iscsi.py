@@ -35,7 +35,7 @@ def test_one_path(array, host, caplog):
     assert not host.needs_guard(True)
 
     device = host.connect(connection)
-    assert device.source.name.startswith("/dev/disk/by-id/wwn-")
+    assert device.source.name.startswith("/dev/disk/by-path/ip-")
     assert json.loads(json.dumps(device.info)) == device.info
     assert host.connect(connection) == device
     assert host.look(connection, None) == Footprint(
@@ -202,8 +202,10 @@ def test_the_kernel_gives_the_name_to_another_volume(array, host):
 
 
 def test_the_array_gives_the_lun_to_another_volume(array, host):
-    volume = array.iscsi()
-    old = host.connect(volume.connection)
+    volume = array.iscsi(name="array")
+    volume.remove_lun(1)
+    old = host.connect(volume.add_lun(1))
+    assert old.source.name.startswith("/dev/disk/by-id/wwn-")
     volume.remove_lun(1)
     connection = volume.add_lun(1, b"newcomer")
 

@@ -1,132 +1,19 @@
-"""The whole product: real Cinder, libvirt and QEMU on real transports.
-
-The guests stay paused, as nested emulation is too slow to boot one. A SCSI
-disk needs no answer from its guest, and QEMU itself does the reads and writes.
-"""
+"""The whole product: real Cinder, libvirt and QEMU on real transports."""
 
 import concurrent.futures
-import os
-import pathlib
-import types
-import uuid
 
-import libvirt
-import libvirt_qemu
 import pytest
 
 from computevol import Pending
-from tests.lab.cloud import Cloud
-from tests.lab.guest import Guest
-from tests.lab.hypervisor import Hypervisor
 from tests.lab.util import eventually
+from tests.storage.guests import SCSI, assert_gone, on_host, write
 from tests.storage.targets import (
     await_offline,
     block_devices,
     read,
-    sessions,
 )
 
 GIB = 1 << 30
-SCSI = {"bus": "scsi", "timeout": 300}
-DOMAIN = """
-<domain type='qemu'>
-  <name>{id}</name><uuid>{id}</uuid><memory unit='MiB'>32</memory>
-  <os><type arch='x86_64' machine='pc'>hvm</type></os>
-  <devices>
-    <controller type='usb' model='none'/><memballoon model='none'/>
-    <controller type='scsi' model='virtio-scsi'/>
-  </devices>
-</domain>
-"""
-
-
-@pytest.fixture(scope="module")
-def cloud():
-    """The one that tools/storage-tests has started outside the VM."""
-    return Cloud(os.environ["OUT"])
-
-
-@pytest.fixture(scope="module")
-def guests(tmp_path_factory):
-    hypervisor = Hypervisor(tmp_path_factory.mktemp("hv"))
-    hypervisor.start()
-    ids = [str(uuid.uuid4()) for _ in range(2)]
-    for id in ids:
-        domain = hypervisor.connection.defineXML(DOMAIN.format(id=id))
-        domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED)
-    yield [Guest(hypervisor, id, id) for id in ids]
-    hypervisor.stop()
-
-
-@pytest.fixture
-def hypervisor(guests, array, cloud):
-    yield guests[0].hypervisor
-    for guest in guests:
-        for disk in guest.live_disks():
-            guest.unplug(disk.target)
-    array.close()
-    cloud.reset()
-
-
-@pytest.fixture
-def make_volume(cloud, proxy, array):
-    """Cinder's own iSCSI volume, or one of ours behind a Cinder record.
-
-    The lab's Cinder has no NVMe or NFS backend, so the proxy puts the details
-    of a target in this VM into Cinder's answers.
-    """
-    targets = {}
-
-    def edit(reply):
-        one = (reply or {}).get("attachment")
-        for each in [one] if one else (reply or {}).get("attachments", []):
-            info = each.get("connection_info")
-            if info and (target := targets.get(each["volume_id"])):
-                del info["device_path"]
-                info |= target.data | {
-                    "driver_volume_type": target.protocol,
-                    "volume_id": each["volume_id"],
-                }
-
-    for method in ("GET", "PUT", "POST"):
-        proxy.on(method, r"/attachments(?!.*/action)", times=None, edit=edit)
-
-    def make_volume(kind, suffix=""):
-        if kind == "cinder-iscsi":
-            id = cloud.create_volume("iscsi" + suffix)
-            return types.SimpleNamespace(id=id, file=cloud.path(id))
-        target = getattr(array, kind)()
-        target.id = cloud.create_volume("file" + suffix)
-        targets[target.id] = target
-        return target
-
-    return make_volume
-
-
-def qemu_io(guest, command):
-    [disk] = guest.live_disks()
-    said = libvirt_qemu.qemuMonitorCommand(
-        guest.domain,
-        f'qemu-io -d {disk.alias} "{command}"',
-        libvirt_qemu.VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP,
-    )
-    assert "rror" not in said
-
-
-def write(guest, letter):
-    qemu_io(guest, f"write -P {ord(letter)} 0 4k")
-    qemu_io(guest, "flush")
-
-
-def on_host():
-    mounts = pathlib.Path("/proc/mounts").read_text().splitlines()
-    return block_devices() + sessions() + [m for m in mounts if " nfs4 " in m]
-
-
-def assert_gone(manager, cloud, *volumes):
-    assert on_host() == manager.mappings(debts=True) == []
-    for volume in volumes:
-        assert cloud.attachments(volume.id) == cloud.exports(volume.id) == []
 
 
 @pytest.mark.parametrize(
@@ -262,14 +149,3 @@ def test_the_attachment_was_deleted_first(manager, cloud, guests, make_volume):
         manager.detach(guest.id, volume.id, timeout=300).outcome == "detached"
     )
     assert_gone(manager, cloud, volume)
-
-
-@pytest.mark.parametrize("kind", ["iscsi", "nvme", "nfs"])
-def test_repair_removes_a_leftover(manager, make_host, array, tmp_path, kind):
-    host = make_host(nfs_mount_point_base=str(tmp_path / "state/mnt"))
-    host.connect(getattr(array, kind)().connection)
-    [finding] = manager.audit(timeout=300)
-    assert on_host()
-    [result] = manager.repair(findings=[finding], timeout=300)
-    assert result.error is None
-    assert on_host() == manager.audit(timeout=300) == []

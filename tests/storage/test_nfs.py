@@ -14,7 +14,7 @@ def test_one_mount_serves_an_export(array, make_host, tmp_path):
     first, second, host = array.nfs(), array.nfs(), make_host()
     point = tmp_path / "mnt" / hashlib.md5(b"127.0.0.1:/").hexdigest()
     device = host.connect(first.connection)
-    assert device.source.name == str(point / str(first.number))
+    assert device.source.name == str(point / first.data["name"])
     write(device.source.name, b"hello")
     assert read(first.file, 5) == b"hello"
     first.grow(96 * MIB)
@@ -59,12 +59,14 @@ def test_a_dead_server_blocks_no_look(array, make_host):
     volume.cables.append(Cable(2049))
     host = make_host(nfs_mount_options=f"noac,port={volume.cables[0].port}")
     device = host.connect(volume.connection)
+    assert len(host.inventory()) == 1
     volume.cables[0].cut()
 
     start = time.monotonic()
     paths = host.look(volume.connection, device).paths
     assert host.resolve(device.source.name) in paths
-    assert len(host.inventory()) == 1
-    assert time.monotonic() - start < 5
+    assert time.monotonic() - start < 2
+    assert host.inventory() == []  # Nothing shows whose share it is.
+    assert time.monotonic() - start < 10
     host.disconnect(volume.connection, device, force=False)
-    assert host.inventory() == []
+    assert not host.look(volume.connection, device).connected

@@ -15,6 +15,9 @@ from computevol.host.driver import Details, Driver, text
 from computevol.model import Device, Footprint, Link, Source
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
+_VOLUME_FILE = "volume-" + "-".join("[0-9a-f]" * n for n in (8, 4, 4, 4, 12))
+#: Seconds for all shares together to show their files.
+_LISTING_WAIT = 3
 
 
 class NFS(Driver):
@@ -81,15 +84,18 @@ class NFS(Driver):
 
     def inventory(self) -> Iterator[Details]:
         base = self.system.resolve(self._base)
-        for mount in self.system.mounts():
-            folder, name = os.path.split(mount.point)
-            if (
-                mount.type in ("nfs", "nfs4")
-                and folder == base
-                and _DIGEST.fullmatch(name)
-            ):
-                # The kernel may spell the export otherwise than Cinder did.
-                yield {"export": mount.source, "mount_name": name}
+        exports = {
+            mount.point: mount.source
+            for mount in self.system.mounts()
+            if mount.type in ("nfs", "nfs4")
+            and os.path.dirname(mount.point) == base
+            and _DIGEST.fullmatch(os.path.basename(mount.point))
+        }
+        # Nova mounts Manila's shares here too, and names them alike.
+        for point in self.system.holding(exports, _VOLUME_FILE, _LISTING_WAIT):
+            # The kernel may spell the export otherwise than Cinder did.
+            name = os.path.basename(point)
+            yield {"export": exports[point], "mount_name": name}
 
     @property
     def _base(self) -> str:

@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from computevol.host.block import Block, Found, Record, volume_named
@@ -64,7 +64,15 @@ class NVMeOF(Block):
 
     def find(self, data: Details, record: Record) -> Found:
         disks, spare = self._survey(data, record)
-        return Found(disks=tuple(disks), connected=bool(spare))
+        rivals = self.system.scan(self._rivals)
+        return Found(
+            disks=tuple(disks),
+            connected=bool(spare),
+            contested=tuple(r for disk in disks for r in rivals.get(disk, ())),
+        )
+
+    def contested(self) -> Iterable[str]:
+        return self.system.scan(self._rivals)
 
     def connect(self, data: Details) -> Device:
         data = _modern(data)
@@ -154,6 +162,20 @@ class NVMeOF(Block):
             if len(ours) == len(controller.disks):
                 spare.append(controller.name)
         return sorted(disks), spare
+
+    def _rivals(self) -> dict[str, list[str]]:
+        """For a disk whose WWID another subsystem has too, all that do."""
+        having: dict[str, dict[str, str]] = {}
+        for controller in self._controllers():
+            for disk in controller.disks:
+                if wwid := self.disks.wwid(disk):
+                    having.setdefault(wwid, {})[disk] = controller.nqn
+        return {
+            disk: list(nqns)
+            for nqns in having.values()
+            if len(set(nqns.values())) > 1
+            for disk in nqns
+        }
 
     def _by_id(
         self, controller: Controller, file: str

@@ -103,3 +103,6 @@ class Machine:
         for name, (lun, wwid) in luns.items():
             self.disk(name, wwid)
             self.write(f"{folder}/{number}:0:0:{lun}/block/{name}/dev")
+            self.write(
+                f"/sys/bus/scsi/devices/{number}:0:0:{lun}/block/{name}/dev"
+            )

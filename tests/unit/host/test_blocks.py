@@ -1,6 +1,7 @@
 """Finding block devices by their identity."""
 
 import json
+import shutil
 
 import pytest
 
@@ -8,10 +9,14 @@ from computevol.exceptions import ConfigurationError
 from computevol.model import Connection, Device, Footprint, Source
 from tests.unit.host.shapes import IQN, NQN, OTHER, VOLUME, shape
 
+LINK = "disk/by-id/wwn-0x61"
+TGT_WWID = "naa.60000000000000000e00000000010001"
 
-def has(*disks, connected=True):
+
+def has(*disks, connected=True, ambiguous=()):
     paths = frozenset(f"/dev/{disk}" for disk in disks)
-    return Footprint(connected=connected, paths=paths)
+    maybe = frozenset(f"/dev/{name}" for name in ambiguous)
+    return Footprint(connected=connected, paths=paths | maybe, ambiguous=maybe)
 
 
 def recorded(**info):
@@ -89,14 +94,123 @@ def test_a_guests_partitions_are_not_the_hosts_use(machine, host, two_paths):
 def test_the_same_volume_by_another_connection(machine, host):
     machine.session(1, IQN, "192.0.2.9", sdd=(7, "naa.61"))
     found = host.look(shape("iscsi"), recorded(wwid="naa.61"))
-    assert found == has("sdd", connected=False)
+    assert found == has(connected=False, ambiguous=["sdd"])
 
 
 def test_paths_that_discovery_found(machine, host):
-    machine.session(1, IQN, "192.0.2.1", sda=(1, "naa.61"))
+    machine.session(1, "iqn.first", "192.0.2.1", sda=(1, "naa.61"))
     machine.session(2, "iqn.other", "192.0.2.2", sdb=(1, "naa.61"))
     machine.session(3, "iqn.third", "192.0.2.2", sdc=(1, "naa.62"))
-    assert host.look(shape("iser"), None) == has("sda", "sdb")
+    connection = shape("iser", target_iqn="iqn.first")
+    multipath = machine.host(libvirt={"iser_use_multipath": True})
+    assert multipath.look(connection, None) == has("sda", "sdb")
+    device = recorded(wwid="naa.61", multipath_id="361")
+    assert host.look(connection, device) == has("sda", "sdb")
+    # Without multipath, a connect logs in to one target.
+    assert host.look(connection, None) == has("sda", ambiguous=["sdb"])
+
+
+def test_an_array_with_several_iqns(machine, host):
+    machine.session(1, "iqn.a", "192.0.2.1", sda=(1, "naa.61"))
+    machine.session(2, "iqn.b", "2001:db8::2", sdb=(2, "naa.61"))
+    machine.mapper("dm-0", "mpath-361", "sda", "sdb")
+    machine.link(f"/dev/{LINK}", "../../dm-0")
+    both = shape("iscsi", target_iqns=["iqn.a", "iqn.b"], target_luns=[1, 2])
+    [(found, footprint)] = host.inventory()
+    assert host.describe(found) == host.describe(both)
+    assert footprint == host.look(both, None) == has("sda", "sdb", "dm-0")
+    assert host.resolve(f"/dev/{LINK}") == "/dev/dm-0"
+
+
+@pytest.fixture(
+    params=[
+        (IQN, IQN.replace(VOLUME, OTHER), "naa.61"),
+        (IQN, "iqn.array", "naa.61"),
+        ("iqn.one", "iqn.two", TGT_WWID),
+    ]
+)
+def alike(request, machine):
+    """Two volumes with one WWID, sda and sdb. sdb has won the link."""
+    *iqns, wwid = request.param
+    machine.session(1, iqns[0], "192.0.2.1", sda=(1, wwid))
+    machine.session(2, iqns[1], "192.0.2.2", sdb=(1, wwid))
+    machine.link(f"/dev/{LINK}", "../../sdb")
+    first = shape("iscsi", target_iqn=iqns[0], target_iqns=...)
+    return first, recorded(wwid=wwid, multipath_id="361")
+
+
+@pytest.mark.parametrize("multipath", [False, True])
+def test_two_volumes_with_one_wwid(machine, alike, multipath):
+    host = machine.host(libvirt={"volume_use_multipath": multipath})
+    connection, record = alike
+    for device in (None, record):
+        assert host.look(connection, device) == has("sda", ambiguous=[LINK])
+    assert [footprint for _, footprint in host.inventory()] == [
+        has("sda", ambiguous=[LINK]),
+        has("sdb", ambiguous=[LINK]),
+    ]
+    assert host.resolve(f"/dev/{LINK}") == f"/dev/{LINK}"
+
+
+def test_a_map_that_joins_two_volumes_is_neithers(machine, host, alike):
+    machine.mapper("dm-0", "mpath-361", "sda", "sdb")
+    assert host.look(*alike) == has("sda", ambiguous=[LINK, "dm-0"])
+
+
+def test_only_the_other_volume_is_left(machine, host, alike):
+    machine.write("/sys/kernel/uevent_seqnum", "1")
+    assert host.resolve(f"/dev/{LINK}") == f"/dev/{LINK}"
+    shutil.rmtree(machine.root / "sys/class/iscsi_session/session1")
+    machine.mapper("dm-0", "mpath-361", "sdb")
+    machine.write("/sys/kernel/uevent_seqnum", "2")
+    assert host.look(*alike) == Footprint()
+    assert host.resolve(f"/dev/{LINK}") == "/dev/sdb"
+
+
+def test_a_map_with_anothers_path_has_not_leaked(machine, host):
+    machine.session(1, IQN, "192.0.2.1", sda=(1, "naa.62"))
+    machine.mapper("dm-0", "mpath-361", "sda")
+    device = recorded(wwid="naa.61", multipath_id="361")
+    assert host.look(shape("iscsi"), device) == Footprint()
+
+
+def test_two_luns_of_a_port_are_listed_apart(machine, host):
+    machine.fc_port(1, "50aa", sda=(1, "naa.61"), sdb=(2, "naa.61"))
+    assert [footprint for _, footprint in host.inventory()] == [
+        has("sda", ambiguous=["sdb"]),
+        has("sdb", ambiguous=["sda"]),
+    ]
+
+
+def test_tgt_has_given_a_volumes_target_another_id(machine, host):
+    machine.session(1, IQN, "192.0.2.1", sda=(1, TGT_WWID))
+    device = recorded(wwid=TGT_WWID.replace("10001", "20001"))
+    assert host.look(shape("iscsi"), device) == has("sda")
+
+
+def test_two_subsystems_with_one_wwid(machine, host):
+    machine.controller("nvme0", NQN, nvme0n1=(1, VOLUME))
+    machine.controller("nvme1", "nqn.other", nvme1n1=(1, VOLUME))
+    link = f"disk/by-id/nvme-uuid.{VOLUME}"
+    machine.link(f"/dev/{link}", "../../nvme1n1")
+    found = host.look(shape("nvmeof"), None)
+    assert found == has("nvme0n1", ambiguous=[link])
+    assert host.resolve(f"/dev/{link}") == f"/dev/{link}"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "/sys/bus/scsi/devices/1:0:0:{}/block/*",
+        f"/dev/disk/by-path/ip-*-iscsi-{IQN}-lun-{{}}",
+    ],
+)
+def test_a_device_that_a_guest_names_by_its_address(machine, host, pattern):
+    machine.session(1, IQN, "192.0.2.1", sda=(1, "naa.61"))
+    link = f"/dev/disk/by-path/ip-192.0.2.1:3260-iscsi-{IQN}-lun-1"
+    machine.link(link, "../../sda")
+    assert host.resolve(pattern.format(1)) == "/dev/sda"
+    assert host.resolve(pattern.format(2)) == pattern.format(2)
 
 
 def test_a_login_with_no_disk(machine, host):

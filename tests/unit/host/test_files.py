@@ -110,6 +110,7 @@ def test_a_mount_under_a_linked_base(machine, host):
     machine.link("/var/lib/computevol", "/srv/my state")
     point = f"/srv/my state/mnt/{DIGEST}"
     machine.mount("192.0.2.1:/cinder/", point, "nfs4")
+    machine.write(f"{point}/volume-{VOLUME}")
     machine.mount("192.0.2.1:/home", "/home", "nfs4")
     machine.mount("192.0.2.1:/images", "/srv/my state/mnt/images", "nfs")
     link = host.describe(shape("nfs"))
@@ -121,3 +122,13 @@ def test_a_mount_under_a_linked_base(machine, host):
     [(found, footprint)] = host.inventory()
     assert host.describe(found).shared == link.shared
     assert footprint == Footprint(connected=True, mount=point)
+
+
+@pytest.mark.parametrize(
+    "file", ["notes", "volume-1", f"backups/volume-{VOLUME}"]
+)
+def test_a_share_without_volumes_is_not_cinders(machine, host, file):
+    point = f"/var/lib/computevol/mnt/{DIGEST}"
+    machine.mount("192.0.2.1:/share", point, "nfs4")
+    machine.write(f"{point}/{file}")
+    assert host.inventory() == []

@@ -245,6 +245,7 @@ class Agent:
         volume = self.own_volume()
         if found := self.cinder.attachments(volume):
             migrating = self.cinder._volume(volume).migrating_to
+            self.world.counts["volumes that an outsider harmed"] += 1
             self.world.excuse(volume, migrating)
             if self.chance(0.3):
                 self.note(f"an outsider deletes volume {volume}")

@@ -58,7 +58,13 @@ def _make_way(world, call):
                 for each in world.cinder.attachments(row.volume_id)
             )
         )
-        if blocks or hopeless or newcomer:
+        waits = {
+            "waits for another's reservation": blocks,
+            "waits for a volume that cannot be had": hopeless,
+            "waits for a migration's volume": newcomer,
+        }
+        world.counts.update(name for name, so in waits.items() if so)
+        if any(waits.values()):
             call(row.host, "detach", row.instance_id, row.volume_id)
 
 

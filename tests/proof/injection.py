@@ -78,6 +78,6 @@ def outcome(command):
     results = [found] if isinstance(found, Result) else found
     for word in ("failed", "pending"):
         for result in results:
-            if result.outcome.endswith(word):
+            if isinstance(result, Result) and result.outcome.endswith(word):
                 return word, result.error
     return "done", found

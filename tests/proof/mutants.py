@@ -10,6 +10,8 @@ class Mutant(NamedTuple):
     old: str
     new: str
     tests: str
+    #: The unit tests run it too.
+    sample: bool = False
 
     def applied_to(self, source):
         assert source.count(self.old) == 1, f"{self.file}: {self.old}"
@@ -23,6 +25,10 @@ def sweep(case):
 
 RULES = "tests/unit/test_rules.py"
 BUG = "tests/functional/regressions/test_bug_1937084.py"
+SHARED = (
+    "tests/unit/test_simulation.py"
+    "::test_random_histories_do_no_harm_on_shared_hosts"
+)
 NEVER = "if False:"
 
 MUTANTS = [
@@ -36,7 +42,7 @@ MUTANTS = [
     ),
     Mutant(
         1, "QEMU is not known to have closed the disk", "planner.py",
-        "if guest.running and not seen.closed:", NEVER, RULES,
+        "if guest.running and not seen.closed:", NEVER, RULES, sample=True,
     ),
     Mutant(
         1, "a saved image is overlooked", "planner.py",
@@ -85,7 +91,7 @@ MUTANTS = [
     ),
     Mutant(
         5, "a second guest gets a single-attach volume", "intents/up.py",
-        "if not multiattach:", NEVER, RULES,
+        "if not multiattach:", NEVER, RULES, sample=True,
     ),
     Mutant(
         5, "the instance gets the volume on two hosts", "planner.py",
@@ -129,5 +135,45 @@ MUTANTS = [
     Mutant(
         9, "an export in use is dropped", "planner.py",
         "each.connected and each.here is not False", "False", RULES,
+        sample=True,
+    ),
+    Mutant(
+        10, "Zun's attachment does not keep the device", "identity.py",
+        "if any(each.volume_id == row.volume_id for each in others):", NEVER,
+        sweep("detach/zun"),
+    ),
+    Mutant(
+        10, "a disk is ours by its address alone", "identity.py",
+        "    named = naming.volume_named_by(disk)\n",
+        "    named = naming.volume_named_by(disk)\n"
+        "    if found.at_address:\n        return Verdict.OURS\n",
+        sweep("detach-at-a-reused-address/fc"),
+    ),
+    Mutant(
+        10, "repair releases a stranger's attachment", "audit/judge.py",
+        "if each.here and not stranger:", "if each.here:", SHARED,
+    ),
+    Mutant(
+        10, "advice without proof is no dry run", "audit/__init__.py",
+        'command += " --dry-run"', "pass", SHARED,
+    ),
+    Mutant(
+        11, "'detaching' is taken for a detach", "audit/judge.py",
+        "began = instance.began_detach and",
+        "began = True or", SHARED,
+    ),
+    Mutant(
+        11, "a deleted instance is judged as any other", "audit/judge.py",
+        "if instance and instance.deleted and has_disk and not asked:", NEVER,
+        SHARED,
+    ),
+    Mutant(
+        12, "the attachment goes before Nova's row", "planner.py",
+        "Step.UPDATE_NOVA if doomed and doomed in named else delete", "delete",
+        SHARED,
+    ),
+    Mutant(
+        12, "a disk is written back plain", "guest/xml.py",
+        "if spec.template:", NEVER, sweep("refresh-a-tuned-cdrom/rbd"),
     ),
 ]  # fmt: skip

@@ -4,14 +4,22 @@ Nothing here trusts the product's view of a guest, a host or Cinder. The store
 is read only to see that a record exists.
 """
 
+import collections
+
 
 class Violation(AssertionError):
     pass
 
 
 class Rules:
-    def __init__(self, cloud):
+    def __init__(self, cloud, counts=None):
         self.cloud = cloud
+        #: How often each excuse has been made.
+        self.counts = collections.Counter() if counts is None else counts
+        #: What other services hold, and must keep.
+        self.bystanders = {}
+        #: The reservations that Cinder's dates make look older than they are.
+        self.seemingly_older = set()
         #: Storage that an outsider, or a risk that is accepted, has harmed.
         self.excused = set()
         #: Storage that was held without a record before the product came.
@@ -24,8 +32,6 @@ class Rules:
         self.refused = set()
         #: The volumes that must not be deleted.
         self.precious = set()
-        #: How many devices of a scan nobody could have removed in time.
-        self.swept = 0
         self._written = {}
 
     def check(self, request=None):
@@ -34,6 +40,9 @@ class Rules:
         if request and request.name.startswith("store."):
             if not self._weakened(cloud.host(request.host)._store):
                 return
+        for each, had in self.bystanders.items():
+            for lost in sorted(had - each.holdings()):
+                raise Violation(f"rule 10: {each.service} has lost its {lost}")
         owner = {v.storage: v for v in cloud.cinder._volumes.values()}
         users = {}
         for host in cloud._hosts.values():
@@ -141,26 +150,35 @@ class Rules:
             # A scan made it of an export whose address Cinder never told us,
             # or which a late call or another host has now removed.
             del host._kernel.devices[device.path]
-            self.swept += 1
+            self.counts["scanned devices that nobody could remove"] += 1
         elif not (known or device.unasked or storage in self.orphans):
-            raise Violation(f"rule 3: {where} has no record")
+            if all(each.device is not device for each in self.bystanders):
+                raise Violation(f"rule 3: {where} has no record")
 
     def _cinder(self, owner):
         cloud, cinder = self.cloud, self.cloud.cinder
         stores = {host._store for host in cloud._hosts.values()}
         rows = [row for store in stores for row in store._rows.values()]
+        theirs = {each.attachment for each in self.bystanders}
+        exported = {(b.volume, b.host.name) for b in self.bystanders}
         for storage, volume in owner.items():
             if storage in self.excused or storage in self.orphans:
                 continue
             ids = (volume.id, storage.id)
-            for each in volume.attachments:
+            for each in list(volume.attachments):
                 for row in rows:
                     if row.instance_id == each.instance_id:
                         if row.volume_id in ids:
                             break
                 else:
-                    raise Violation(f"rule 3: {each} has no record")
+                    if each in self.seemingly_older and each.host is None:
+                        self.counts["reservations that passed for older"] += 1
+                        self.excused.add(storage)
+                    elif each not in theirs:
+                        raise Violation(f"rule 3: {each} has no record")
             for host in storage.exports:
+                if (volume, host) in exported or storage in self.excused:
+                    continue
                 if all(each.host != host for each in volume.attachments):
                     if not any(
                         row.host == host and row.volume_id in ids

@@ -1,7 +1,8 @@
 """Random histories: making them, playing them, and shrinking one that fails.
 
 A history is a world's seed and a list of steps. Each step carries its own
-seed, so that it does much the same when other steps are left out.
+seed, so that it does much the same when other steps are left out. The seed
+also says which of two kinds the world is: an agent's own, or a shared one.
 """
 
 import random
@@ -9,7 +10,8 @@ import re
 from functools import partial
 from typing import NamedTuple
 
-from tests.proof import ending
+from tests.proof import ending, sharing
+from tests.proof.harm import Limit
 from tests.proof.moves import EXCLUSIVE, Mover
 from tests.proof.world import World
 
@@ -43,6 +45,8 @@ WEIGHTS = {
     "outsider": 0.5,
 }
 LENGTH = 80
+#: Of each ten million seeds, those from here on are of shared worlds.
+SHARED = 5 * 10**6
 
 
 class Step(NamedTuple):
@@ -56,12 +60,17 @@ class Step(NamedTuple):
     seed: int
 
 
+def is_shared(seed):
+    return seed % 10**7 >= SHARED
+
+
 def history(seed):
+    weights = sharing.WEIGHTS if is_shared(seed) else WEIGHTS
     dice = random.Random(seed)
     risks = dice.choice([(0, 0, 0, 0.05), (0, 0, 0.05, 0.1, 0.15)]) * 6 + (1,)
-    crowd = dice.choice((0, 0.3, 0.6))
+    crowd = 0 if is_shared(seed) else dice.choice((0, 0.3, 0.6))
     steps, instance, volume = [], 0, 0
-    for verb in dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=LENGTH):
+    for verb in dice.choices(list(weights), list(weights.values()), k=LENGTH):
         # Trouble comes of requests that meet on one instance or one volume.
         if dice.random() < 0.5:
             instance = dice.randrange(3)
@@ -75,23 +84,30 @@ def history(seed):
 
 def play(seed, steps):
     """Returns the world, and the error that ended it, if any."""
-    world = World(seed)
+    shared = is_shared(seed)
+    world = sharing.SharedWorld(seed) if shared else World(seed)
+    try:
+        (sharing.play if shared else _play)(world, steps)
+    except Limit as limit:
+        world.counts[str(limit)] += 1
+    except Exception as error:
+        return world, error
+    return world, None
+
+
+def _play(world, steps):
     groups = []
     for step in steps:
         if not (groups and step.alongside):
             groups.append([])
         groups[-1].append(step)
-    try:
-        for group in groups:
-            tasks = [
-                (step.seed % 8 * 0.03, partial(_take, world, step, group))
-                for step in group
-            ]
-            world.clock.run(tasks)
-        ending.come_to_rest(world)
-    except Exception as error:
-        return world, error
-    return world, None
+    for group in groups:
+        tasks = [
+            (step.seed % 8 * 0.03, partial(_take, world, step, group))
+            for step in group
+        ]
+        world.clock.run(tasks)
+    ending.come_to_rest(world)
 
 
 def _take(world, step, group):
@@ -107,7 +123,8 @@ def _take(world, step, group):
 
 def signature(error):
     """What two errors have in common if they are the same failure."""
-    return re.sub(r"[0-9a-f-]{36}|\d+|\b[abc]\b", "", repr(error))[:36]
+    varying = r"[0-9a-f-]{36}|guest-\w+|(?<!rule )\b\d+|\b[abc]\b|\b[vs]d.\b"
+    return re.sub(varying, "", repr(error))[:56]
 
 
 def shrink(seed, steps, error):
@@ -180,17 +197,22 @@ def parse(code):
     return int(seed), steps
 
 
-def simulate(operations, seed, counts):
+def simulate(operations, seed, counts, share=0.1):
     """Play histories until so many operations are done.
 
     Adds to ``counts``, and gives the seed and the error of each that fails.
+    ``share`` of the histories are of shared worlds.
     """
     while counts["operations"] < operations:
-        number = seed * 10**7 + counts["histories"]
+        played, shared = counts["histories"], counts["shared histories"]
+        if shared + 1 <= (played + 1) * share:
+            number = seed * 10**7 + SHARED + shared
+            counts["shared histories"] += 1
+        else:
+            number = seed * 10**7 + played - shared
         world, error = play(number, history(number))
         counts.update(world.counts)
         counts["histories"] += 1
-        counts["scanned devices that nobody could remove"] += world.rules.swept
         if error is not None:
             yield number, error
 

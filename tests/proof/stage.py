@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from computevol.testing import FakeCloud
-from tests.proof import agreement
+from tests.proof import agreement, bystanders
 from tests.proof.rules import Rules
 
 A, B = "compute-1", "compute-2"
@@ -26,6 +26,10 @@ class Kind:
     neighbour: bool = False
     #: ``running``, ``slow``, ``stopped`` or ``transient``.
     guest: str = "running"
+    #: Other services have devices on the same target, and a mount.
+    services: bool = False
+    #: Zun has the same volume on the host.
+    zun: bool = False
     admin: bool = True
     shared_store: bool = True
 
@@ -44,6 +48,8 @@ KINDS = {
     "slow": Kind(guest="slow"),
     "stopped": Kind(guest="stopped"),
     "transient": Kind(guest="transient"),
+    "services": Kind("fibre_channel", services=True),
+    "zun": Kind(zun=True),
     "member": Kind(admin=False),
     "own-store": Kind(shared_store=False),
 }
@@ -68,6 +74,12 @@ class Stage:
         if kind.multiattach or kind.neighbour:
             theirs = self.volume if kind.multiattach else self.new_volume()
             self.manager(A).attach(cloud.boot_guest().id, theirs)
+        if kind.services:
+            self.admit(bystanders.backup(cloud, A, self.new_volume()))
+            self.admit(bystanders.glance(cloud, A, self.new_volume()))
+            self.admit(bystanders.manila(cloud, A))
+        if kind.zun:
+            self.admit(bystanders.zun(cloud, A, self.volume))
         self.bystanders = agreement.goals(cloud)
         if kind.guest == "slow":
             self.guest.unplug_time = TIMEOUT + 1
@@ -75,6 +87,14 @@ class Stage:
             self.guest.stop()
         elif kind.guest == "transient":
             self.guest.undefine()
+
+    def admit(self, bystander):
+        self.rules.bystanders[bystander] = bystander.holdings()
+
+    def dismiss(self):
+        """The other services leave, so that all that is left is ours."""
+        while self.rules.bystanders:
+            self.rules.bystanders.popitem()[0].leave()
 
     def manager(self, host):
         if host not in self.managers:
@@ -84,7 +104,8 @@ class Stage:
 
     def new_volume(self):
         volume = self.cloud.create_volume(
-            multiattach=self.kind.multiattach, encrypted=self.kind.encrypted
+            multiattach=self.kind.multiattach or self.kind.zun,
+            encrypted=self.kind.encrypted,
         )
         self.rules.precious.add(volume)
         return volume

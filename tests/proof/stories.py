@@ -5,6 +5,7 @@ from functools import partial
 
 from computevol import NewVolume
 from computevol.model import GIB
+from tests.proof import tuning
 from tests.proof.stage import KINDS, STORIES, A, B, Story, story
 
 EVERY = " ".join(name for name in KINDS if name != "own-store")
@@ -79,14 +80,35 @@ def detach_reserved(s):
     return _falling(s, "reserved")
 
 
-@story("rbd iscsi fc nfs multiattach encrypted stopped")
+@story("rbd iscsi fc nfs multiattach encrypted stopped services zun")
 def detach_with_no_mapping(s):
     s.do("attach")
     s.lose_record()
     return _falling(s, None)
 
 
-@story("rbd iscsi multiattach")
+@story("fc services")
+def detach_at_a_reused_address(s):
+    """The array has given its LUN, and with it the WWID, to another disk."""
+    s.cinder._array.reuses_wwids = True
+    s.cinder._complete(s.cinder.create_attachment(s.volume, s.instance, A))
+    s.cinder._array.unexport(s.storage(), A)
+    s.rules.orphans.add(s.storage())
+    other = s.new_volume()
+    s.do("attach", other)
+    s.bystanders = s.state("attached", volume=other)
+    return _then_attach(s, _falling(s, None))
+
+
+def _then_attach(s, told):
+    def detach_and_attach():
+        told.act()
+        return s.do("attach")
+
+    return dataclasses.replace(told, opposite=detach_and_attach)
+
+
+@story("rbd iscsi multiattach services zun")
 def forced_detach(s):
     s.do("attach")
     return _falling(s, "attached", force=True)
@@ -104,13 +126,7 @@ def _stuck(s, status, *, exported, mapped, recorded):
         s.cinder.delete_attachment(made, keep_export=True)
     s.cinder.reset_status(s.volume, status)
     s.rules.orphans.add(s.storage())
-    told = _falling(s, None, force=True)
-
-    def detach_and_attach():
-        told.act()
-        return s.do("attach")
-
-    return dataclasses.replace(told, opposite=detach_and_attach)
+    return _then_attach(s, _falling(s, None, force=True))
 
 
 for _number, (_status, _exported, _mapped) in enumerate(
@@ -159,6 +175,21 @@ def refresh(s):
     return _changing(
         s, s.command("refresh"), lambda: old not in s.cinder._attachments
     )
+
+
+@story("rbd fc")
+def refresh_a_tuned_cdrom(s):
+    told = refresh(s)
+    (drive,) = s.guest._saved
+    drive.rewrite(tuning.tuned(drive.element, cdrom=True))
+    had = tuning.traits(drive.element)
+
+    def whole():
+        return [tuning.traits(each.element) for each in s.guest._saved] == [
+            had
+        ]
+
+    return dataclasses.replace(told, holds=lambda: told.holds() and whole())
 
 
 @story("rbd iscsi nfs encrypted")

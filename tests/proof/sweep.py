@@ -128,6 +128,7 @@ class Trial:
         found = agreement.goals(self.cloud)
         if not any(found == goals and holds() for goals, holds in ends):
             raise Violation(f"it ends with {found}, and not as {ends}")
+        self.stage.dismiss()
         agreement.check(self.cloud)
 
     def _settle(self):

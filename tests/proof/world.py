@@ -56,7 +56,9 @@ def _disk_xml(spec):
     return _KNOWN_DISKS[key]
 
 
-class World:
+class Cloud:
+    """What every kind of world has: hosts, managers, and calls that fail."""
+
     def __init__(self, seed):
         self.dice = dice = random.Random(seed)
         random.seed(seed)  # the jitter of the retries
@@ -67,12 +69,92 @@ class World:
             settle_time=SETTLE_TIME,
             clock=self.clock,
         )
-        self.cinder, self.rules = cloud.cinder, Rules(cloud)
+        self.cinder = cloud.cinder
         self.hosts = ["a", "b", "c"][: dice.choice((2, 2, 3))]
         self.managers = {host: cloud.manager(host) for host in self.hosts}
         for host in self.hosts:
             cloud.host(host)._hypervisor.disk_xml = _disk_xml
         self.boots = collections.Counter()
+        self.instances = []
+        self.counts = collections.Counter()
+        self.log = []
+        self._overloaded = False
+        self._running = {}
+        cloud._gate.choose = self._choose
+
+    def rows(self, host, instance):
+        store = self.cloud.host(host)._store
+        return store.rows(host=host, instance_id=instance.id)
+
+    def reboot(self, host):
+        """Its processes die at their next call."""
+        self.boots[host] += 1
+        self.cloud.host(host).reboot()
+        for instance in self.instances:
+            instance.cold |= instance.host == host
+
+    def make(self, dice, risk, host, verb, args, options):
+        """One call: its outcome in a word, the details, and its memory."""
+        options.setdefault("timeout", dice.choice((0, 2, 2, 5, 15)))
+        log = []
+        self.log.append(
+            (self.clock.monotonic(), host, verb, args, options, log)
+        )
+        operation = self._running[greenlet.getcurrent()] = Operation(
+            dice, risk, self.boots[host], injection.Memory(), log
+        )
+        method = getattr(self.managers[host], verb)
+        word, details = injection.outcome(lambda: method(*args, **options))
+        del self._running[greenlet.getcurrent()]
+        log.append((self.clock.monotonic(), word, details))
+        self.counts["operations"] += 1
+        self.counts[f"{verb} {word}"] += 1
+        return word, details, operation.memory
+
+    def _choose(self, request, args):
+        operation = self._running.get(greenlet.getcurrent())
+        if operation is None:
+            return None
+        operation.calls += 1
+        if operation.calls > _MOST_CALLS:
+            raise Violation("an operation does not come to an end")
+        roll = operation.dice.random()
+        self.clock.pause(0.3 * roll**12 + 0.001)
+        trouble = None
+        if operation.boots != self.boots[request.host]:
+            trouble = Trouble(Fault.CRASH)
+        elif operation.risk:
+            trouble = self._trouble(operation, request)
+        if request.changes or trouble:
+            operation.memory.saw(request, args, trouble)
+            operation.log.append((self.clock._now, request.name, trouble))
+            self.counts["faults"] += trouble is not None
+        return trouble
+
+    def _trouble(self, operation, request):
+        dice = operation.dice
+        if operation.risk == 1:
+            cinder = request.name.startswith("cinder.")
+            return Trouble(Fault.ERROR, patience=1) if cinder else None
+        weight = 1 if request.changes else 0.3
+        to_cinder = request.changes and request.name.startswith("cinder.")
+        weight *= 3 if to_cinder else 1
+        if dice.random() >= operation.risk * weight:
+            return None
+        trouble = dice.choice(injection.troubles(request, SETTLE_TIME))
+        if to_cinder and self._overloaded:
+            trouble = Trouble(dice.choice(injection.TIMEOUTS), patience=3)
+        delay = SETTLE_TIME * 0.95 * dice.random() ** 3
+        return dataclasses.replace(trouble, delay=delay)
+
+
+class World(Cloud):
+    """Every guest and volume is an agent's, so all must come to agree."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        dice, cloud = self.dice, self.cloud
+        self.rules = Rules(cloud, self.counts)
         self.down = set()
         #: By volume, the instance that Cinder last asked to migrate it.
         self.asked_to_swap = {}
@@ -85,14 +167,9 @@ class World:
         self._overloaded = dice.random() < 0.3
         pool = range(dice.choice((2, 3, 5)))
         self.volumes = [self.new_volume(dice) for _ in pool]
-        self.instances = []
         for host in ("a", "a", dice.choice(self.hosts)):
             guest = cloud.boot_guest(host=host)
             self.instances.append(Instance(guest.id, host, guest))
-        self.counts = collections.Counter()
-        self.log = []
-        self._running = {}
-        cloud._gate.choose = self._choose
         cloud._gate.changed = self.rules.check
 
     def new_volume(self, dice):
@@ -112,35 +189,13 @@ class World:
                 self.volumes[number] = self.new_volume(dice)
         return self.volumes[number]
 
-    def rows(self, host, instance):
-        store = self.cloud.host(host)._store
-        return store.rows(host=host, instance_id=instance.id)
-
-    def reboot(self, host):
-        """Its processes die at their next call."""
-        self.boots[host] += 1
-        self.cloud.host(host).reboot()
-        for instance in self.instances:
-            instance.cold |= instance.host == host
-
     def call(self, dice, risk, host, verb, *args, **options):
         """Returns the outcome in a word, and the details."""
-        options.setdefault("timeout", dice.choice((0, 2, 2, 5, 15)))
-        log = []
-        self.log.append(
-            (self.clock.monotonic(), host, verb, args, options, log)
-        )
-        operation = self._running[greenlet.getcurrent()] = Operation(
-            dice, risk, self.boots[host], injection.Memory(), log
-        )
         self._accept_risks(host, verb, args, options)
-        method = getattr(self.managers[host], verb)
-        word, details = injection.outcome(lambda: method(*args, **options))
-        del self._running[greenlet.getcurrent()]
-        log.append((self.clock.monotonic(), word, details))
-        self.counts["operations"] += 1
-        self.counts[f"{verb} {word}"] += 1
-        for _, lost in operation.memory.lost():
+        word, details, memory = self.make(
+            dice, risk, host, verb, args, options
+        )
+        for _, lost in memory.lost():
             self.counts["timeouts that a fault erased"] += 1
             self.excuse(*lost)
         return word, details
@@ -182,37 +237,23 @@ class World:
                     self.harmed.add(each)
 
     def _choose(self, request, args):
-        operation = self._running.get(greenlet.getcurrent())
-        if operation is None:
-            return None
-        operation.calls += 1
-        if operation.calls > _MOST_CALLS:
-            raise Violation("an operation does not come to an end")
-        roll = operation.dice.random()
-        self.clock.pause(0.3 * roll**12 + 0.001)
-        trouble = None
-        if operation.boots != self.boots[request.host]:
-            trouble = Trouble(Fault.CRASH)
-        elif operation.risk:
-            trouble = self._trouble(operation, request)
-        if request.changes or trouble:
-            operation.memory.saw(request, args, trouble)
-            operation.log.append((self.clock._now, request.name, trouble))
-            self.counts["faults"] += trouble is not None
+        trouble = super()._choose(request, args)
+        if request.name == "cinder.volume":
+            self._note_same_second(request.host, args[1])
         return trouble
 
-    def _trouble(self, operation, request):
-        dice = operation.dice
-        if operation.risk == 1:
-            cinder = request.name.startswith("cinder.")
-            return Trouble(Fault.ERROR, patience=1) if cinder else None
-        weight = 1 if request.changes else 0.3
-        to_cinder = request.changes and request.name.startswith("cinder.")
-        weight *= 3 if to_cinder else 1
-        if dice.random() >= operation.risk * weight:
-            return None
-        trouble = dice.choice(injection.troubles(request, SETTLE_TIME))
-        if to_cinder and self._overloaded:
-            trouble = Trouble(dice.choice(injection.TIMEOUTS), patience=3)
-        delay = SETTLE_TIME * 0.95 * dice.random() ** 3
-        return dataclasses.replace(trouble, delay=delay)
+    def _note_same_second(self, host, volume_id):
+        """Cinder is about to show a record that looks as it did before an
+        unanswered create, so a reservation can pass for an older one."""
+        volume = self.cinder._volumes.get(volume_id)
+        store = self.cloud.host(host)._store
+        for row in store.rows(host=host, volume_id=volume_id):
+            if volume and row.asked:
+                if row.revision == f"{volume.status} {volume.changed}":
+                    bare = [
+                        each
+                        for each in volume.attachments
+                        if each.instance_id == row.instance_id
+                        and each.host is None
+                    ]
+                    self.rules.seemingly_older.update(bare[:1])

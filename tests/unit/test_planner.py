@@ -7,6 +7,7 @@ planner sees only that part; the rules are checked against the whole.
 import ast
 import dataclasses
 import datetime
+import functools
 import itertools
 import pathlib
 
@@ -22,6 +23,7 @@ from computevol.model import (
     Domain,
     Doom,
     Fact,
+    Fence,
     Goal,
     GuestView,
     Late,
@@ -60,7 +62,14 @@ FLAGS = [
     {"refreshing": True, "growing": True},
     {"replaces": "old", "migration": "old"},
     {"recipe": NewVolume(name="new")},
-    {"nova": {}, "surplus": ("old",), "multiattach": True},
+    {"surplus": ("old",), "multiattach": True},
+    {
+        "nova": {"ids": [1, 2], "attachments": ["ours", "old"]},
+        "surplus": ("old",),
+    },
+    {"nova": {"ids": [1], "attachments": ["ours"]}, "force": True},
+    {"fence": Fence("away", ("away",))},
+    {"forbidden": True},
 ]
 LOOKS = {
     Step.LOOK_AT_GUEST: ("guest", None),
@@ -113,6 +122,12 @@ def cinders(row):
     return [a + b + old for a in ours for b in others]
 
 
+def statuses(row):
+    """Only a repair is told that the volume is stuck."""
+    repairs = row.nova and row.state is State.ATTACHING and not row.surplus
+    return (None, "detaching") if repairs else (None,)
+
+
 def starts(state, goal, flags):
     base = Row(
         uuid="u",
@@ -129,8 +144,11 @@ def starts(state, goal, flags):
     for details in ({}, DETAILS):
         row = base.but(**details)
         clean = not details or state in (State.RELEASING, State.RESERVED)
-        for guest, host, listed in itertools.product(
-            guests(row.replaces), (Fact.ABSENT, Fact.PRESENT), cinders(row)
+        for guest, host, listed, status in itertools.product(
+            guests(row.replaces),
+            (Fact.ABSENT, Fact.PRESENT),
+            cinders(row),
+            statuses(row),
         ):
             # Nothing gives a guest a disk without the details being recorded.
             holds = (
@@ -139,7 +157,11 @@ def starts(state, goal, flags):
             if (clean and holds) or (host is Fact.PRESENT and not details):
                 continue
             world = Observation(
-                guest=guest, host=host, attachments=listed, volume=Fact.ABSENT
+                guest=guest,
+                host=host,
+                attachments=listed,
+                volume=Fact.ABSENT,
+                stuck_status=status,
             )
             yield row, world
 
@@ -159,10 +181,14 @@ def check_rules(step, row, world):
             assert world.closed or not guest.running, "rule 1"
     if step in CUTS:
         meant = world.find(planner.to_delete(row, world))
-        if step is not Step.DELETE or (meant and meant.connected):
+        # A fenced host's attachment has nothing to do with our export.
+        exports = meant and meant.connected and meant.here is not False
+        if step is not Step.DELETE or exports:
             assert not holds, "rule 1"
             assert world.host is Fact.ABSENT or not row.link, "rule 2"
         assert not meant or meant.id in row.held, "rule 4"
+        if meant and row.nova and step is not Step.UNEXPORT:
+            assert meant.id not in row.nova["attachments"], "rule 12"
     if step in (Step.PLUG, Step.DEFINE, Step.COPY):
         assert row.connection and world.find(row.attachment_id), "rule 3"
         assert guest.live or world.host is Fact.PRESENT, "rule 3"
@@ -183,6 +209,8 @@ def check_rules(step, row, world):
         assert row.force and not others, "rule 9"
     if step is Step.DELETE_VOLUME:
         assert not listed
+    if row.forbidden:
+        assert step not in (*CUTS, Step.UNPLUG, Step.UNDEFINE), "rule 10"
     if step is Step.TURN_BACK and row.state is State.ATTACHING:
         assert not (guest.has_disk and row.device)
 
@@ -243,15 +271,14 @@ def check(row, world, known, failing=None):
         raise
 
 
-@pytest.mark.parametrize(("state", "goal"), PLACES)
-def test_every_start_keeps_the_rules_and_comes_to_rest(
-    state, goal, record_property
-):
+@functools.cache
+def walks_from(state, goal):
+    """How many there are, the longest, and the steps that they take."""
     facts = list(LOOKS)[:3]
     knowledge = [
         some for n in range(4) for some in itertools.combinations(facts, n)
     ]
-    walks = longest = 0
+    walks, longest, reached = 0, 0, set()
     for flags in FLAGS:
         if "replaces" in flags and goal not in (Goal.GONE, Goal.ATTACHED):
             continue
@@ -264,13 +291,32 @@ def test_every_start_keeps_the_rules_and_comes_to_rest(
                 start = looked if Step.LOOK_AT_CINDER in known else row
                 steps = check(start, world, known)
                 walks, longest = walks + 1, max(longest, len(steps))
+                reached.update(steps)
             if not flags or "force" in flags:
                 for failing in set(check(row, world, ())) - set(ENDS):
-                    check(row, world, (), failing)
+                    reached.update(check(row, world, (), failing))
                     walks += 1
+    return walks, longest, reached
+
+
+@pytest.mark.parametrize(("state", "goal"), PLACES)
+def test_every_start_keeps_the_rules_and_comes_to_rest(
+    state, goal, record_property
+):
+    walks, longest, _ = walks_from(state, goal)
+
     record_property("walks", walks)
     record_property("longest walk", longest)
     assert walks > 1000
+
+
+def test_the_walks_reach_every_step():
+    missing = set(Step)
+    for state, goal in PLACES:
+        if missing:
+            missing -= walks_from(state, goal)[2]
+
+    assert missing == set()
 
 
 def test_the_planner_imports_only_the_model():

@@ -1,12 +1,9 @@
 """Short stories of the safety rules, and of Nova's traps, on the fakes."""
 
-import pathlib
-
 import pytest
 
 import computevol
 from computevol.testing import FakeCloud
-from tests.proof.mutants import MUTANTS
 from tests.proof.rules import Rules
 
 
@@ -20,12 +17,6 @@ def attached(fake_manager, fake_guest, fake_volume):
     """The manager, the guest and the volume."""
     fake_manager.attach(fake_guest.id, fake_volume)
     return fake_manager, fake_guest, fake_volume
-
-
-@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda each: each.what)
-def test_each_mutant_still_fits_the_code(mutant):
-    path = pathlib.Path(computevol.__file__).parent / mutant.file
-    compile(mutant.applied_to(path.read_text()), path, "exec")
 
 
 def test_a_disk_that_has_only_left_the_xml_keeps_the_device(cloud, attached):

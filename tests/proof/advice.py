@@ -1,0 +1,36 @@
+"""A finding's ``next_command``, as the call of a manager that it makes."""
+
+import argparse
+import functools
+
+
+@functools.cache
+def _parser():
+    parser = argparse.ArgumentParser(
+        prog="computevol", argument_default=argparse.SUPPRESS
+    )
+    verbs = parser.add_subparsers(required=True)
+
+    def command(name, verb):
+        made = verbs.add_parser(name, argument_default=argparse.SUPPRESS)
+        made.set_defaults(verb=verb)
+        made.add_argument("ids", nargs="*", default=[])
+        return made.add_argument
+
+    for verb in ("audit", "repair"):
+        add = command(verb, verb)
+        add("--volume", dest="volume_id")
+    add("--dry-run", action="store_true")
+    command("volume-refresh", "refresh")("--fenced")
+    add = command("volume-detach", "detach")
+    add("--attachment", dest="attachment_id")
+    add("--fenced")
+    add("--force", action="store_true")
+    add("--dry-run", action="store_true")
+    return parser
+
+
+def parse(command):
+    """The method's name, its arguments and its options."""
+    options = vars(_parser().parse_args(command.split()[1:]))
+    return options.pop("verb"), options.pop("ids"), options

@@ -139,7 +139,7 @@ MUTANTS = [
     ),
     Mutant(
         10, "Zun's attachment does not keep the device", "identity.py",
-        "if any(each.volume_id == row.volume_id for each in others):", NEVER,
+        "a.volume_id == row.volume_id and not ours(a)", "False",
         sweep("detach/zun"),
     ),
     Mutant(

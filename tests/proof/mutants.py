@@ -147,7 +147,7 @@ MUTANTS = [
         "    named = naming.volume_named_by(disk)\n",
         "    named = naming.volume_named_by(disk)\n"
         "    if found.at_address:\n        return Verdict.OURS\n",
-        sweep("detach-at-a-reused-address/fc"),
+        SHARED,
     ),
     Mutant(
         10, "repair releases a stranger's attachment", "audit/judge.py",

@@ -128,7 +128,7 @@ def test_cinder_decides_on_the_status(cloud, fake_manager, fake_guest):
 def test_a_reset_state_gives_no_second_guest_the_volume(cloud, attached):
     manager, _, volume = attached
     cloud.cinder.reset_status(volume, "available")
-    with pytest.raises(computevol.Conflict):
+    with pytest.raises(computevol.Conflict, match="is not multiattach"):
         manager.attach(cloud.boot_guest().id, volume)
 
 

@@ -92,6 +92,11 @@ class Cloud:
         for path in (self.folder / "faults").iterdir():
             path.unlink()
 
+    def clear_stores(self):
+        """Remove what the command has recorded on each node."""
+        for path in self.folder.glob("state/*/computevol.sqlite*"):
+            path.unlink()
+
     def kill(self, service):
         """Crash one of the services that the cloud's ``bin`` lists."""
         self._killed.add(service)

@@ -32,6 +32,7 @@ def made(stock):
     stock.revive()
     for each in [*servers, *volumes]:
         each.remove()
+    stock.clear_stores()
 
 
 @pytest.fixture

@@ -43,16 +43,16 @@ def test_a_retype_that_failed_after_the_pivot_keeps_its_disk(
 
     assert (holding(server, volume), holding(server, target)) == before
     assert server.write(volume, 2) == target.first_sector()
-    assert not any(finding["next_command"] for finding in findings)
-    (finding,) = compute.computevol("audit").rows
-    assert finding["finding"] == "unfinished-retype"
-    assert target.id in finding["message"]
-
     for each in volume, target:
         assert (
             compute.computevol("volume-detach", server.id, each.id).code == 1
         )
     assert (holding(server, volume), holding(server, target)) == before
+
+    assert names(findings) == {"unfinished-retype"}
+    for finding in findings:
+        assert target.id in finding["message"]
+        assert finding["next_command"] is None
 
 
 def test_a_volume_that_was_reset_to_detaching_stays_in_its_guest(

@@ -107,7 +107,8 @@ def test_two_volumes_have_one_wwid(
     write(guest, "v", kept.id)
     write(guest, "w", leaving.id)
     assert (read(kept.file, 3), read(leaving.file, 3)) == (b"vvv", b"www")
-    assert all(disk.serial in disk.source for disk in guest.live_disks())
+    for disk in guest.live_disks():
+        assert disk.serial in disk.source
     assert names(manager) == []
 
     manager.detach(guest.id, leaving.id, timeout=300)

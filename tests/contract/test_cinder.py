@@ -1,9 +1,11 @@
 """What the core relies on of Cinder, shown on the real one and on the fake."""
 
 import contextlib
+import dataclasses
 import uuid
 
 import pytest
+from keystoneauth1 import token_endpoint
 
 from computevol import assembly, config
 from computevol.exceptions import (
@@ -67,6 +69,7 @@ class Fake(Side):
         self.api = self.client()
         self.exports = self.cloud.cinder.exports
         self.set_status = self.cloud.cinder.reset_status
+        self.owner = object()
 
     def client(self, *, admin=True, impatient=False):
         return self.cloud.manager(HERE, admin=admin)._parts.cinder
@@ -94,6 +97,7 @@ class Real(Side):
         self.api = self.client()
         self.exports, self.set_status = cloud.exports, cloud.set_status
         self.adopt, self.until = cloud.adopt, eventually
+        self.owner = cloud.auth("demo")
 
     def client(self, *, admin=True, impatient=False):
         def section(user):
@@ -134,6 +138,7 @@ def test_the_life_of_an_attachment(side):
     volume = side.volume()
     before = side.api.volume(CALL, volume)
     assert (before.size, before.multiattach) == (1, False)
+    assert before.migration_status is None
 
     made = side.reserve(volume)
     assert side.state(volume) == ("reserved", ["reserved"], [])
@@ -342,6 +347,54 @@ def test_a_member_is_not_told_the_host(side):
     assert member.volume(CALL, volume).attachments[0].here is None
     with pytest.raises(ConfigurationError):
         member.check(CALL, admin=True)
+
+
+def test_who_the_caller_is(side):
+    volume, call = side.volume(), dataclasses.replace(CALL, auth=side.owner)
+
+    caller = side.api.caller(call, volume)
+
+    assert caller.project_id == side.api.volume(CALL, volume).home.project_id
+    assert "member" in caller.roles
+    assert "admin" not in caller.roles
+    assert caller.sees_volume is True
+    assert side.api.caller(call, None) == caller
+    blind = dataclasses.replace(caller, sees_volume=False)
+    assert side.api.caller(call, UNKNOWN) == blind
+
+
+@pytest.mark.parametrize("side", ["real"], indirect=True)
+def test_callers_of_whom_the_fake_has_none(side):
+    volume, cloud = side.volume(), side.cloud
+
+    def caller(token):
+        auth = token_endpoint.Token(cloud.url, token)
+        return side.api.caller(dataclasses.replace(CALL, auth=auth), volume)
+
+    reader = caller(cloud.session("reader").get_token())
+    assert (reader.roles, reader.sees_volume) == ({"reader"}, True)
+    other = caller(cloud.session("other").get_token())
+    assert other.project_id == cloud.project_id("other")
+    assert other.sees_volume is False
+    with pytest.raises(ConfigurationError):
+        caller("not-a-token")
+
+
+def test_only_detaching_is_rolled_back(side):
+    volume = side.volume()
+    side.attach(volume)
+
+    for status, after in [
+        ("detaching", "in-use"),
+        ("in-use", "in-use"),
+        ("attaching", "attaching"),
+        ("error", "error"),
+    ]:
+        side.set_status(volume, status)
+        side.api.roll_detaching(CALL, volume)
+        assert side.state(volume) == (after, ["attached"], [HERE])
+    with pytest.raises(NotFound):
+        side.api.roll_detaching(CALL, UNKNOWN)
 
 
 def test_the_lists_of_an_audit(side):

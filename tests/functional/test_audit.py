@@ -12,16 +12,13 @@ from tests.lab.places import ATTACHED, NOWHERE
 
 
 @pytest.fixture
-def lost(make_manager, tmp_path):
-    """A manager whose store is then lost."""
-    return make_manager(DEFAULT={"state_path": tmp_path / "lost"})
-
-
-@pytest.fixture
 def mend(manager, command):
-    """Expect one finding, run what it says, and expect no more."""
+    """Expect one finding, run what it says, and expect no more.
 
-    def mend(name, *scope):
+    With no proof it says a dry run, which a person then runs in earnest.
+    """
+
+    def mend(name, *scope, proven=True):
         run = command.json("audit", *scope)
         assert (run.code, [row["finding"] for row in run.rows]) == (4, [name])
         assert set(run.row["places"]) in (
@@ -29,6 +26,8 @@ def mend(manager, command):
             set(),
         )
         words = shlex.split(run.row["next_command"])
+        if not proven:
+            words.remove("--dry-run")
         asks = ["--yes"] * ("repair" in words)
         done = Command(None)(*words[1:], *asks)
         assert done.code == 0, done.stderr
@@ -149,7 +148,7 @@ def test_attached_to_a_server_that_no_longer_exists(cloud, mend, volume):
     cloud.create_attachment(
         volume, str(uuid.uuid4()), host=HOST, complete=True
     )
-    mend("unmapped-attachment")
+    mend("unmapped-attachment", proven=False)
     assert (cloud.status(volume), cloud.exports(volume)) == ("available", [])
 
 
@@ -258,12 +257,11 @@ def test_calls_grow_with_pages_and_not_with_volumes(
 
 
 def test_repair_asks_looks_again_and_stops_at_its_cap(
-    cloud, configure, make_manager
+    cloud, configure, make_manager, guest
 ):
     volumes = [cloud.create_volume() for _ in range(3)]
     made = [
-        cloud.create_attachment(each, str(uuid.uuid4()), host=HOST)
-        for each in volumes
+        cloud.create_attachment(each, guest.id, host=HOST) for each in volumes
     ]
     config = configure(repair={"max_repairs": 1})
 

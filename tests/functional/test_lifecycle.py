@@ -20,25 +20,6 @@ def instance():
     return str(uuid.uuid4())
 
 
-@pytest.fixture
-def stopped(hypervisor):
-    return hypervisor.define()
-
-
-@pytest.fixture(params=["one store", "a store each"])
-def hosts(request, make_manager, second_hypervisor, tmp_path):
-    def settings(name):
-        own = {"host": name, "state_path": tmp_path / name}
-        store = {"connection": f"sqlite:///{tmp_path}/shared.sqlite"}
-        shared = request.param == "one store"
-        return {"DEFAULT": own, "store": store if shared else None}
-
-    return (
-        make_manager(**settings("a")),
-        make_manager(on=second_hypervisor, **settings("b")),
-    )
-
-
 def volumes_named(cloud, name):
     found = cloud.call("GET", f"/volumes?all_tenants=1&name={name}")["volumes"]
     return [each["id"] for each in found]

@@ -12,7 +12,9 @@ from tests.lab.util import eventually, script
 
 
 class Cloud:
-    """The users are demo, other, admin and nova (admin and service)."""
+    """The users are demo, other, admin, nova (admin and service) and reader,
+    who may only read demo's project.
+    """
 
     def __init__(self, folder, *, full=True):
         self.folder = pathlib.Path(folder)

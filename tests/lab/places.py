@@ -43,3 +43,18 @@ def look(manager, cloud, guest, volume_id):
         ),
         exports=tuple(cloud.exports(volume_id)),
     )
+
+
+def everything(cloud, guests, volume_ids):
+    """All that libvirt, Cinder and the array hold, to show no change."""
+    found = {}
+    for guest in guests:
+        found[guest.name, "live"] = [d.xml for d in guest.live_disks()]
+        found[guest.name, "saved"] = [d.xml for d in guest.saved_disks()]
+    for each in volume_ids:
+        found[each, "status"] = cloud.status(each)
+        found[each, "exports"] = cloud.exports(each)
+        found[each, "attachments"] = [
+            (a["id"], a["status"]) for a in cloud.attachments(each)
+        ]
+    return found

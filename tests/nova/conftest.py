@@ -26,6 +26,12 @@ def server(nova, guest):
 
 
 @pytest.fixture
+def stopped(nova, hypervisor):
+    """A server that is shut off. It costs no boot."""
+    return Server(nova, hypervisor.define())
+
+
+@pytest.fixture
 def make_operator(nova, proxy, tmp_path):
     """The keywords are options of [nova]. By default nothing is young."""
     numbers = itertools.count()

@@ -125,6 +125,14 @@ class Server:
             self.id,
         )
 
+    def set_rows(self, **columns):
+        for name, value in columns.items():
+            self.peer.sql(
+                f"UPDATE block_device_mapping SET {name} = ? "
+                "WHERE instance_uuid = ?",
+                *(value, self.id),
+            )
+
     def migrate(self, status):
         self.peer.sql(
             "INSERT INTO migrations (instance_uuid, status, deleted) "

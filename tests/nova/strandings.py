@@ -98,7 +98,9 @@ STRANDINGS = {
     "detach-after-begin": Stranding(
         detach_dies("os-begin_detaching"),
         (1, 1, 1, [HOST], ["attached"], "detaching"),
-        "interrupted",
+        "volume-stuck",
+        ends="attached",
+        from_afar="interrupted",
     ),
     "detach-after-definition": Stranding(
         detach_dies("persistent"),

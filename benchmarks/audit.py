@@ -7,8 +7,8 @@ import uuid
 
 from benchmarks.common import ratio, timed
 from computevol import VolumeManager
+from computevol.adapters.nova import NovaTables
 from computevol.model import Attachment
-from computevol.nova import NovaTables
 from computevol.testing import FakeCloud
 from tests.nova import cell
 from tests.unit.host.crowd import crowded_host

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from benchmarks.common import interleaved, ms, ratio, timed
 from computevol import VolumeManager
-from computevol.store import SqlStore
-from computevol.store.table import MAPPINGS
+from computevol.adapters.store import SqlStore
+from computevol.adapters.store.table import MAPPINGS
 from computevol.testing import FakeCloud
 from tests.lab import databases
 

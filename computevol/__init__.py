@@ -8,18 +8,8 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from computevol.exceptions import (
-        ComputeVolError,
-        ConfigurationError,
-        Conflict,
-        InvalidRequest,
-        NotFound,
-        Pending,
-        Unavailable,
-        VolumeAttachmentNotFound,
-    )
-    from computevol.guest.xml import with_disks
-    from computevol.manager import VolumeManager
+    from computevol.adapters.guest.xml import with_disks
+    from computevol.api import VolumeManager
     from computevol.model import (
         BlockDeviceMapping,
         Event,
@@ -30,12 +20,22 @@ if TYPE_CHECKING:
         Result,
         State,
     )
+    from computevol.model.errors import (
+        ComputeVolError,
+        ConfigurationError,
+        Conflict,
+        InvalidRequest,
+        NotFound,
+        Pending,
+        Unavailable,
+        VolumeAttachmentNotFound,
+    )
 else:
 
     def __getattr__(name):
         # On demand, so that the command's --help loads none of it.
         if name in __all__:
-            for home in ("exceptions", "model", "guest.xml", "manager"):
+            for home in ("model.errors", "model", "adapters.guest.xml", "api"):
                 module = importlib.import_module(f"{__name__}.{home}")
                 if hasattr(module, name):
                     return getattr(module, name)

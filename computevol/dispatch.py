@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from computevol import arguments, results
-from computevol.exceptions import ComputeVolError, NotFound, Pending
+from computevol import results
 from computevol.intents import common
 from computevol.job import Job
 from computevol.model import Goal, Outcome, Result, Row
+from computevol.model.errors import ComputeVolError, NotFound, Pending
 from computevol.parts import Parts
+from computevol.policy import arguments
 from computevol.ports import Call
 
 Work = Callable[[Job], Result | None]

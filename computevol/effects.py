@@ -11,7 +11,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from computevol import planner
 from computevol.model import (
     LADDER,
     Attachment,
@@ -27,6 +26,7 @@ from computevol.model import (
     State,
     Step,
 )
+from computevol.policy import planner
 
 Effect = Callable[[Row, Observation], tuple[Row, Observation]]
 

@@ -9,8 +9,8 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from computevol.exceptions import ComputeVolError, Waiting
 from computevol.model import Event, Row
+from computevol.model.errors import ComputeVolError, Waiting
 from computevol.parts import Parts
 from computevol.ports import Call
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from computevol.audit.kinds import KINDS
-from computevol.exceptions import ComputeVolError, ConfigurationError
 from computevol.model import Event, Finding, State
+from computevol.model.errors import ComputeVolError, ConfigurationError
 
 if TYPE_CHECKING:
-    from computevol.manager import VolumeManager
+    from computevol.api import VolumeManager
 
 try:
     import prometheus_client as prometheus

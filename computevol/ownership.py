@@ -6,8 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 
-from computevol.exceptions import Conflict
-from computevol.identity import MappedDisk, Verdict, bears, marked, verdict
 from computevol.job import Job
 from computevol.model import (
     Asked,
@@ -19,7 +17,15 @@ from computevol.model import (
     Row,
     State,
 )
+from computevol.model.errors import Conflict
 from computevol.parts import Parts
+from computevol.policy.identity import (
+    MappedDisk,
+    Verdict,
+    bears,
+    marked,
+    verdict,
+)
 from computevol.ports import Host
 
 

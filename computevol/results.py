@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from computevol.exceptions import ComputeVolError, Conflict, Pending
 from computevol.job import Job
 from computevol.model import Goal, Outcome, Result, Row, State, Step
+from computevol.model.errors import ComputeVolError, Conflict, Pending
 from computevol.runner import Run
 from computevol.steps import guest
 

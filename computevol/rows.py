@@ -5,9 +5,9 @@ from __future__ import annotations
 import datetime
 import uuid
 
-from computevol import naming
 from computevol.model import Disk, Goal, Row, State, Volume
 from computevol.parts import Parts
+from computevol.policy import naming
 
 
 def new_row(parts: Parts, instance_id: str, volume_id: str) -> Row:

@@ -6,8 +6,10 @@ import collections
 import datetime
 import logging
 
-from computevol import effects, planner
-from computevol.exceptions import (
+from computevol import effects
+from computevol.job import Job
+from computevol.model import Fact, Goal, Observation, Row, State, Step
+from computevol.model.errors import (
     Busy,
     ComputeVolError,
     ConfigurationError,
@@ -16,8 +18,7 @@ from computevol.exceptions import (
     Unanswered,
     Waiting,
 )
-from computevol.job import Job
-from computevol.model import Fact, Goal, Observation, Row, State, Step
+from computevol.policy import planner
 from computevol.steps import ACTIONS, SHARED
 
 LOG = logging.getLogger(__name__)

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 
 from computevol.audit.kinds import KINDS, RISKS
 from computevol.audit.survey import STUCK
-from computevol.exceptions import ComputeVolError, ConfigurationError, NotFound
 from computevol.intents import nova
 from computevol.job import Job
 from computevol.model import Attachment, Finding, NovaInstance, Row
+from computevol.model.errors import (
+    ComputeVolError,
+    ConfigurationError,
+    NotFound,
+)
 from computevol.ports import Nova
 
 

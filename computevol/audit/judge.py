@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from computevol import ownership
 from computevol.audit.survey import STUCK, Pair, Survey
-from computevol.exceptions import ComputeVolError
-from computevol.identity import bears
 from computevol.intents import nova
 from computevol.model import NOBODY, Attachment, Goal, Row, State
+from computevol.model.errors import ComputeVolError
+from computevol.policy.identity import bears
 
 _MAY_LOSE_DISK = "the running guest is to lose the disk"
 _NOBODY_USES = (

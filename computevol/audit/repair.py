@@ -12,7 +12,6 @@ from computevol.audit import describe, judge
 from computevol.audit.judge import Case, Remedy
 from computevol.audit.survey import Pair, Survey
 from computevol.dispatch import Dispatch
-from computevol.exceptions import Conflict, Unavailable
 from computevol.intents import adoption, common, leftovers, nova
 from computevol.job import Job
 from computevol.model import (
@@ -26,6 +25,7 @@ from computevol.model import (
     State,
     Step,
 )
+from computevol.model.errors import Conflict, Unavailable
 from computevol.runner import Run
 
 LOG = logging.getLogger(__name__)

@@ -9,9 +9,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from computevol import naming, ownership
-from computevol.exceptions import ComputeVolError, NotFound
-from computevol.identity import bears
+from computevol import ownership
 from computevol.intents import adoption, nova
 from computevol.job import Job
 from computevol.model import (
@@ -27,6 +25,9 @@ from computevol.model import (
     Source,
     Volume,
 )
+from computevol.model.errors import ComputeVolError, NotFound
+from computevol.policy import naming
+from computevol.policy.identity import bears
 
 T = TypeVar("T")
 STUCK = ("attaching", "detaching", "reserved")

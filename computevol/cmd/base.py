@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from cliff import lister
 
 from computevol.cmd.main import COMMANDS
-from computevol.exceptions import (
+from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     InvalidRequest,
@@ -122,7 +122,7 @@ class Command(lister.Lister):
     def open(self) -> VolumeManager:
         import libvirt
 
-        from computevol.manager import VolumeManager
+        from computevol.api import VolumeManager
 
         # Each error is handled, or reported in our own words.
         libvirt.registerErrorHandler(lambda *_: None, None)

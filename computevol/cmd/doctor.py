@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from computevol.cmd.base import FAILED, Command, Record
-from computevol.exceptions import (
+from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     NotFound,
@@ -50,7 +50,7 @@ def _admin_role(parts: Parts, call: Call) -> str:
 
 
 def _cinder(parts: Parts, call: Call) -> str:
-    from computevol.cinder import CinderApi
+    from computevol.adapters.cinder import CinderApi
 
     # Only Cinder itself says of a volume that it is not there.
     with contextlib.suppress(NotFound):

@@ -17,7 +17,7 @@ from computevol.cmd.base import (
     seconds,
 )
 from computevol.cmd.volumes import add_dry_run, add_scope
-from computevol.exceptions import InvalidRequest
+from computevol.model.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from computevol import Event, Finding, VolumeManager

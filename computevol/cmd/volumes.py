@@ -13,7 +13,7 @@ from computevol.cmd.base import (
     add_timeout,
     mapping_record,
 )
-from computevol.exceptions import ComputeVolError
+from computevol.model.errors import ComputeVolError
 
 if TYPE_CHECKING:
     from computevol import Result, VolumeManager

@@ -6,8 +6,8 @@ import contextlib
 import logging
 import random
 
-from computevol.exceptions import ComputeVolError, Waiting
-from computevol.manager import VolumeManager
+from computevol.api import VolumeManager
+from computevol.model.errors import ComputeVolError, Waiting
 
 LOG = logging.getLogger(__name__)
 _SHORTEST_PAUSE = 0.1

@@ -7,14 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from computevol import naming, ownership, rows
-from computevol.exceptions import (
-    ConfigurationError,
-    Conflict,
-    InvalidRequest,
-    NotFound,
-)
-from computevol.identity import FoundDisk, Verdict, bears, verdict
+from computevol import ownership, rows
 from computevol.job import Job
 from computevol.model import (
     Attachment,
@@ -26,6 +19,14 @@ from computevol.model import (
     Source,
     Volume,
 )
+from computevol.model.errors import (
+    ConfigurationError,
+    Conflict,
+    InvalidRequest,
+    NotFound,
+)
+from computevol.policy import naming
+from computevol.policy.identity import FoundDisk, Verdict, bears, verdict
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from computevol import naming, ownership, planner, results, rows
-from computevol.exceptions import (
-    ComputeVolError,
-    Conflict,
-    VolumeAttachmentNotFound,
-)
+from computevol import ownership, results, rows
 from computevol.intents import (
     adoption,
     common,
@@ -33,6 +28,12 @@ from computevol.model import (
     State,
     Volume,
 )
+from computevol.model.errors import (
+    ComputeVolError,
+    Conflict,
+    VolumeAttachmentNotFound,
+)
+from computevol.policy import naming, planner
 from computevol.runner import Run
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from computevol import results
-from computevol.exceptions import (
+from computevol.intents import nova, staleness
+from computevol.job import Job
+from computevol.model import Domain, Goal, Result, Row
+from computevol.model.errors import (
     Conflict,
     NotFound,
     Pending,
     Unanswered,
     Unavailable,
 )
-from computevol.intents import nova, staleness
-from computevol.job import Job
-from computevol.model import Domain, Goal, Result, Row
 from computevol.runner import Run
 
 

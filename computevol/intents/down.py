@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 
 from computevol import ownership, results
-from computevol.exceptions import Conflict, Stale, Unavailable
 from computevol.intents import (
     common,
     fencing,
@@ -27,6 +26,7 @@ from computevol.model import (
     State,
     Step,
 )
+from computevol.model.errors import Conflict, Stale, Unavailable
 from computevol.runner import Run
 
 

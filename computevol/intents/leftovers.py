@@ -3,12 +3,6 @@
 from __future__ import annotations
 
 from computevol import rows
-from computevol.exceptions import (
-    Conflict,
-    InvalidRequest,
-    NotFound,
-    Unavailable,
-)
 from computevol.intents import adoption, common, fencing, nova
 from computevol.job import Job
 from computevol.model import (
@@ -19,6 +13,12 @@ from computevol.model import (
     Row,
     State,
     Volume,
+)
+from computevol.model.errors import (
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    Unavailable,
 )
 from computevol.runner import Run
 

@@ -8,12 +8,6 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from computevol import ownership
-from computevol.exceptions import (
-    ComputeVolError,
-    ConfigurationError,
-    Conflict,
-)
-from computevol.identity import bears
 from computevol.intents import adoption
 from computevol.job import Job
 from computevol.model import (
@@ -26,7 +20,13 @@ from computevol.model import (
     State,
     Volume,
 )
+from computevol.model.errors import (
+    ComputeVolError,
+    ConfigurationError,
+    Conflict,
+)
 from computevol.parts import Parts
+from computevol.policy.identity import bears
 
 _HALF_WAY = ("attaching", "detaching", "reserved")
 

@@ -6,9 +6,9 @@ would come too late.
 
 from __future__ import annotations
 
-from computevol.exceptions import ConfigurationError, Unavailable
 from computevol.job import Job
 from computevol.model import Caller, Home
+from computevol.model.errors import ConfigurationError, Unavailable
 
 _MEMBER = frozenset({"member", "_member_"})
 

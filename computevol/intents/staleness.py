@@ -7,10 +7,10 @@ import contextlib
 import dataclasses
 
 from computevol import ownership, rows
-from computevol.exceptions import ComputeVolError, Conflict
 from computevol.intents import nova
 from computevol.job import Job
 from computevol.model import Attachment, GuestView, Row, State
+from computevol.model.errors import ComputeVolError, Conflict
 from computevol.runner import Run
 
 

@@ -5,14 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from computevol import naming, ownership, results, rows
-from computevol.exceptions import (
-    ComputeVolError,
-    Conflict,
-    NotFound,
-    Taken,
-    Unavailable,
-)
+from computevol import ownership, results, rows
 from computevol.intents import adoption, common, fencing, nova, rights
 from computevol.job import Job
 from computevol.model import (
@@ -29,6 +22,14 @@ from computevol.model import (
     Step,
     Volume,
 )
+from computevol.model.errors import (
+    ComputeVolError,
+    Conflict,
+    NotFound,
+    Taken,
+    Unavailable,
+)
+from computevol.policy import naming
 from computevol.runner import Run
 
 # In these the volume has attachments that its own record does not list.

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
-from computevol.exceptions import ComputeVolError, InvalidRequest
+from computevol.model.errors import ComputeVolError, InvalidRequest
 
 
 class Goal(enum.StrEnum):

@@ -8,18 +8,7 @@ import datetime
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from computevol import effects, ownership, planner
-from computevol.exceptions import (
-    Conflict,
-    NotFound,
-    Refused,
-    Unanswered,
-    Unavailable,
-    Unsent,
-    VolumeAttachmentNotFound,
-    Waiting,
-)
-from computevol.identity import Verdict, verdict
+from computevol import effects, ownership
 from computevol.model import (
     Asked,
     Attachment,
@@ -31,6 +20,18 @@ from computevol.model import (
     Row,
     State,
 )
+from computevol.model.errors import (
+    Conflict,
+    NotFound,
+    Refused,
+    Unanswered,
+    Unavailable,
+    Unsent,
+    VolumeAttachmentNotFound,
+    Waiting,
+)
+from computevol.policy import planner
+from computevol.policy.identity import Verdict, verdict
 from computevol.steps import guest, host
 
 if TYPE_CHECKING:

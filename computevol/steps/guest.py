@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING
 
-from computevol import effects, naming, ownership
-from computevol.exceptions import Conflict, NotFound, Waiting
+from computevol import effects, ownership
 from computevol.model import Disk, DiskSpec, Domain, Goal, GuestView, Row
+from computevol.model.errors import Conflict, NotFound, Waiting
+from computevol.policy import naming
 
 if TYPE_CHECKING:
     from computevol.runner import Run

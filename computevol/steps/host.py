@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from computevol import ownership
-from computevol.exceptions import ConfigurationError, Conflict, Unavailable
-from computevol.identity import FoundDevice, Verdict, verdict
 from computevol.model import Attachment, Fact, Footprint, Row, State
+from computevol.model.errors import ConfigurationError, Conflict, Unavailable
+from computevol.policy.identity import FoundDevice, Verdict, verdict
 from computevol.steps import guest
 
 if TYPE_CHECKING:

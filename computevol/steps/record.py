@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from computevol.exceptions import ConfigurationError, Conflict, Stale
 from computevol.model import Asked, Goal, State
+from computevol.model.errors import ConfigurationError, Conflict, Stale
 
 if TYPE_CHECKING:
     from computevol.runner import Run

@@ -6,8 +6,8 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from computevol import ownership, rows
-from computevol.exceptions import Conflict, NotFound, Unavailable, Waiting
 from computevol.model import GIB, Fact, Goal, Late
+from computevol.model.errors import Conflict, NotFound, Unavailable, Waiting
 from computevol.steps.attachment import is_due, may_land
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
-from computevol.exceptions import (
+from computevol.model import Connection
+from computevol.model.errors import (
     Conflict,
     InvalidRequest,
     NotFound,
     Refused,
     Unavailable,
 )
-from computevol.model import Connection
 from computevol.testing._array import PROTOCOLS, Array, Storage
 from computevol.testing._clock import FakeClock
 from computevol.testing._faults import Fault, Gate, Rule, Trouble

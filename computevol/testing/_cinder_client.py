@@ -5,13 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from computevol.exceptions import (
-    ConfigurationError,
-    Conflict,
-    NotFound,
-    Unavailable,
-    VolumeAttachmentNotFound,
-)
 from computevol.model import (
     Attachment,
     Caller,
@@ -19,6 +12,13 @@ from computevol.model import (
     Home,
     NewVolume,
     Volume,
+)
+from computevol.model.errors import (
+    ConfigurationError,
+    Conflict,
+    NotFound,
+    Unavailable,
+    VolumeAttachmentNotFound,
 )
 from computevol.ports import Call
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import fixtures
 
-from computevol.manager import VolumeManager
+from computevol.api import VolumeManager
 from computevol.model import Event
 from computevol.parts import Parts
 from computevol.testing._cinder import FakeCinder

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from computevol.exceptions import ComputeVolError, Unanswered, Unavailable
+from computevol.model.errors import ComputeVolError, Unanswered, Unavailable
 from computevol.testing._clock import FakeClock
 
 T = TypeVar("T")

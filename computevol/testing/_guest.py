@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
-from computevol.exceptions import Conflict, NotFound
-from computevol.guest import xml
+from computevol.adapters.guest import xml
 from computevol.model import GIB, Disk, Domain
+from computevol.model.errors import Conflict, NotFound
 from computevol.testing._array import Storage
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from computevol.exceptions import Conflict, Unavailable
 from computevol.model import (
     GIB,
     Connection,
@@ -17,6 +16,7 @@ from computevol.model import (
     Link,
     Source,
 )
+from computevol.model.errors import Conflict, Unavailable
 from computevol.testing._array import PROTOCOLS, SHARE, Array, Storage
 
 BLOCK = ("iscsi", "fibre_channel", "nvmeof")

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable
 from uuid import UUID, uuid5
 
-from computevol.exceptions import Conflict
-from computevol.guest import xml
+from computevol.adapters.guest import xml
 from computevol.model import GIB, Disk, DiskSpec, Domain
+from computevol.model.errors import Conflict
 from computevol.testing._array import Storage
 from computevol.testing._cinder import FakeCinder
 from computevol.testing._guest import Drive, FakeGuest, parse_disk

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from computevol.exceptions import Busy
+from computevol.model.errors import Busy
 from computevol.testing._clock import FakeClock
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from computevol.exceptions import Stale, Taken
 from computevol.model import Row
+from computevol.model.errors import Stale, Taken
 
 
 class MemoryStore:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from computevol.manager import VolumeManager
+from computevol.api import VolumeManager
 from computevol.testing import FakeCloud, FakeGuest
 
 

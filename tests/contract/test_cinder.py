@@ -7,8 +7,10 @@ import uuid
 import pytest
 from keystoneauth1 import token_endpoint
 
-from computevol import assembly, config
-from computevol.exceptions import (
+from computevol.config import assembly
+from computevol.config import files as config
+from computevol.model import Home, NewVolume
+from computevol.model.errors import (
     ConfigurationError,
     Conflict,
     NotFound,
@@ -17,7 +19,6 @@ from computevol.exceptions import (
     Unavailable,
     VolumeAttachmentNotFound,
 )
-from computevol.model import Home, NewVolume
 from computevol.ports import Call
 from computevol.testing import FakeCloud
 from tests.lab.util import eventually

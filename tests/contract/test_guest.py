@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from computevol import ComputeVolError
-from computevol.guest.adapter import LibvirtGuest
+from computevol.adapters.guest.adapter import LibvirtGuest
 from computevol.model import GIB, Connection, DiskSpec, Source
 from computevol.testing import FakeCloud
 from tests.lab.util import eventually

@@ -8,8 +8,8 @@ import shutil
 
 import pytest
 
-from computevol.exceptions import Conflict, Unavailable
 from computevol.model import GIB, Connection, Device, Footprint, Source
+from computevol.model.errors import Conflict, Unavailable
 from computevol.testing import FakeCloud
 from tests.unit.host.machine import Machine
 

@@ -11,9 +11,9 @@ import uuid
 import pytest
 import sqlalchemy as sa
 
-from computevol.exceptions import ConfigurationError, Stale, Unavailable
+from computevol.adapters.nova import NovaTables
 from computevol.model import Connection, Device, Source
-from computevol.nova import NovaTables
+from computevol.model.errors import ConfigurationError, Stale, Unavailable
 from tests.lab.command import HOST
 from tests.nova.cell import Cell, ago, mapping
 

@@ -7,7 +7,7 @@ import datetime
 
 import pytest
 
-from computevol.exceptions import Stale, Taken
+from computevol.adapters.store import SqlStore
 from computevol.model import (
     Connection,
     Device,
@@ -19,7 +19,7 @@ from computevol.model import (
     Source,
     State,
 )
-from computevol.store import SqlStore
+from computevol.model.errors import Stale, Taken
 from computevol.testing._store import MemoryStore
 from tests.contract.stores import DATABASES, new_row, new_url
 

@@ -13,8 +13,8 @@ import pytest
 import sqlalchemy as sa
 
 from computevol import ConfigurationError
+from computevol.adapters.store import SqlStore
 from computevol.model import Row
-from computevol.store import SqlStore
 from tests.contract.stores import new_row
 
 

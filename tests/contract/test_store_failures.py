@@ -10,16 +10,16 @@ import traceback
 import pytest
 import sqlalchemy as sa
 
-from computevol.exceptions import (
+from computevol.adapters.store import SqlStore
+from computevol.adapters.store.table import MAPPINGS
+from computevol.model import Connection
+from computevol.model.errors import (
     ConfigurationError,
     InvalidRequest,
     Taken,
     Unanswered,
     Unavailable,
 )
-from computevol.model import Connection
-from computevol.store import SqlStore
-from computevol.store.table import MAPPINGS
 from tests.contract.stores import DATABASES, SERVERS, new_row, new_url
 from tests.lab import ROOT
 
@@ -27,8 +27,8 @@ SECRET = "s3cr3t"
 
 FILL_THE_DISK = """
 import pathlib, sys
-from computevol.exceptions import Unavailable
-from computevol.store import SqlStore
+from computevol.model.errors import Unavailable
+from computevol.adapters.store import SqlStore
 from tests.contract.stores import new_row
 ballast = pathlib.Path(sys.argv[1], "ballast")
 ballast.write_bytes(bytes(500_000))
@@ -209,7 +209,7 @@ def test_a_full_disk_is_unavailable_and_loses_nothing(tmp_path):
 
 def test_a_read_only_disk_is_a_configuration_error(tmp_path):
     code = (
-        "import sys, computevol.store as s;"
+        "import sys, computevol.adapters.store as s;"
         "s.SqlStore(f'sqlite:///{sys.argv[1]}/db').rows()"
     )
     last = on_a_small_disk(tmp_path, "ro", code).stderr.splitlines()[-1]

@@ -11,15 +11,15 @@ import pytest
 import sqlalchemy as sa
 from alembic import autogenerate, migration, script
 
-from computevol.exceptions import ConfigurationError, Stale
-from computevol.store import SqlStore, schema
-from computevol.store.table import MAPPINGS, METADATA, to_columns
+from computevol.adapters.store import SqlStore, schema
+from computevol.adapters.store.table import MAPPINGS, METADATA, to_columns
+from computevol.model.errors import ConfigurationError, Stale
 from tests.contract.stores import DATABASES, new_row, new_url
 from tests.lab import ROOT
 
 WRITER = """
 import sys
-from computevol.store import SqlStore
+from computevol.adapters.store import SqlStore
 from tests.contract.stores import new_row
 store = SqlStore(sys.argv[1], timeout=60)
 print(flush=True)
@@ -72,7 +72,9 @@ def run_writers(url, count):
 
 
 def test_the_list_of_revisions_is_alembics():
-    scripts = script.ScriptDirectory(ROOT / "computevol/store/migrations")
+    scripts = script.ScriptDirectory(
+        ROOT / "computevol/adapters/store/migrations"
+    )
     newest_first = [s.revision for s in scripts.walk_revisions()]
     assert newest_first[::-1] == list(schema.REVISIONS)
 

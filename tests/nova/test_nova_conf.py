@@ -10,7 +10,7 @@ import sys
 import pytest
 import requests
 
-from computevol.config import load
+from computevol.config.files import load
 from tests.lab import Command
 from tests.nova.cell import Cell
 
@@ -69,7 +69,7 @@ def test_the_adapter_is_imported_only_when_configured(config):
     code = (
         "import sys, computevol;"
         "computevol.VolumeManager.from_config(sys.argv[1:]).mappings();"
-        "sys.exit(any(m.startswith(('nova', 'computevol.nova')) "
+        "sys.exit(any(m.startswith(('nova', 'computevol.adapters.nova')) "
         "for m in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code, config]).returncode == 0

@@ -33,19 +33,19 @@ NEVER = "if False:"
 
 MUTANTS = [
     Mutant(
-        1, "the host is disconnected with no unplug", "planner.py",
+        1, "the host is disconnected with no unplug", "policy/planner.py",
         "if guest.live:", NEVER, sweep("detach/iscsi"),
     ),
     Mutant(
-        1, "the saved definition keeps the disk", "planner.py",
+        1, "the saved definition keeps the disk", "policy/planner.py",
         "if guest.saved:", NEVER, sweep("detach/iscsi"),
     ),
     Mutant(
-        1, "QEMU is not known to have closed the disk", "planner.py",
+        1, "QEMU is not known to have closed the disk", "policy/planner.py",
         "if guest.running and not seen.closed:", NEVER, RULES, sample=True,
     ),
     Mutant(
-        1, "a saved image is overlooked", "planner.py",
+        1, "a saved image is overlooked", "policy/planner.py",
         "if guest.image or guest.intruder:", "if guest.intruder:", RULES,
     ),
     Mutant(
@@ -53,7 +53,7 @@ MUTANTS = [
         "if not run.left_connected:", NEVER, sweep("detach/iscsi"),
     ),
     Mutant(
-        2, "a debt is paid with no look at the host", "planner.py",
+        2, "a debt is paid with no look at the host", "policy/planner.py",
         "if not (row.link and row.link.shared) or seen.host is Fact.ABSENT:",
         "if True:", RULES,
     ),
@@ -63,12 +63,12 @@ MUTANTS = [
         sweep("attach/iscsi"),
     ),
     Mutant(
-        3, "the row goes before the attachment", "planner.py",
+        3, "the row goes before the attachment", "policy/planner.py",
         "    if row.held:\n", "    if False:\n",
         sweep("detach/iscsi"),
     ),
     Mutant(
-        4, "a disk is ours by its serial alone", "identity.py",
+        4, "a disk is ours by its serial alone", "policy/identity.py",
         "    if not found.at_address:\n", "    if False:\n", RULES,
     ),
     Mutant(
@@ -94,15 +94,15 @@ MUTANTS = [
         "if not multiattach:", NEVER, RULES, sample=True,
     ),
     Mutant(
-        5, "the instance gets the volume on two hosts", "planner.py",
+        5, "the instance gets the volume on two hosts", "policy/planner.py",
         "if not replacing and elsewhere(row, seen):", NEVER, RULES,
     ),
     Mutant(
-        6, "every 404 means done", "cinder/http.py",
+        6, "every 404 means done", "adapters/cinder/http.py",
         ' and name == "itemNotFound" and _MISSING.match(text)', "", BUG,
     ),
     Mutant(
-        6, "a hidden or foreign 404 means done", "cinder/adapter.py",
+        6, "a hidden or foreign 404 means done", "adapters/cinder/adapter.py",
         "if (who.admin or owner) and not moved:", "if True:", BUG,
     ),
     Mutant(
@@ -118,7 +118,7 @@ MUTANTS = [
         "if late is not None:", NEVER, sweep("attach/iscsi"),
     ),
     Mutant(
-        7, "a failed connect's export is left", "planner.py",
+        7, "a failed connect's export is left", "policy/planner.py",
         "if (row.stray or row.force) and _may_unexport(seen):", NEVER,
         sweep("attach/iscsi"),
     ),
@@ -128,22 +128,22 @@ MUTANTS = [
         "with contextlib.suppress():", RULES,
     ),
     Mutant(
-        9, "a forced detach cuts off other attachments", "planner.py",
+        9, "a forced detach cuts off other attachments", "policy/planner.py",
         "each.id in row.held and (each.here or not each.connected)", "True",
         RULES,
     ),
     Mutant(
-        9, "an export in use is dropped", "planner.py",
+        9, "an export in use is dropped", "policy/planner.py",
         "each.connected and each.here is not False", "False", RULES,
         sample=True,
     ),
     Mutant(
-        10, "Zun's attachment does not keep the device", "identity.py",
+        10, "Zun's attachment does not keep the device", "policy/identity.py",
         "a.volume_id == row.volume_id and not ours(a)", "False",
         sweep("detach/zun"),
     ),
     Mutant(
-        10, "a disk is ours by its address alone", "identity.py",
+        10, "a disk is ours by its address alone", "policy/identity.py",
         "    named = naming.volume_named_by(disk)\n",
         "    named = naming.volume_named_by(disk)\n"
         "    if found.at_address:\n        return Verdict.OURS\n",
@@ -168,12 +168,12 @@ MUTANTS = [
         SHARED,
     ),
     Mutant(
-        12, "the attachment goes before Nova's row", "planner.py",
+        12, "the attachment goes before Nova's row", "policy/planner.py",
         "Step.UPDATE_NOVA if doomed and doomed in named else delete", "delete",
         SHARED,
     ),
     Mutant(
-        12, "a disk is written back plain", "guest/xml.py",
+        12, "a disk is written back plain", "adapters/guest/xml.py",
         "if spec.template:", NEVER, sweep("refresh-a-tuned-cdrom/rbd"),
     ),
 ]  # fmt: skip

@@ -13,9 +13,9 @@ import json
 import sqlite3
 import tempfile
 
-from computevol.guest import xml
+from computevol.adapters.guest import xml
+from computevol.adapters.nova import NovaTables
 from computevol.model import DiskSpec
-from computevol.nova import NovaTables
 from computevol.testing._faults import Request
 from tests.nova.cell import Cell
 from tests.proof import tuning

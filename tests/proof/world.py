@@ -8,7 +8,7 @@ import random
 import greenlet
 
 from computevol import NotFound
-from computevol.guest import xml
+from computevol.adapters.guest import xml
 from computevol.testing import FakeCloud, Fault
 from computevol.testing._array import PROTOCOLS
 from computevol.testing._faults import Trouble

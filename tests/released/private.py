@@ -9,9 +9,9 @@ import dataclasses
 import operator
 
 from computevol import Goal, State, VolumeManager
+from computevol.adapters.nova import NovaTables
+from computevol.adapters.store import SqlStore
 from computevol.model import Asked, Doom, Late
-from computevol.nova import NovaTables
-from computevol.store import SqlStore
 
 
 def same(keys):

@@ -19,12 +19,14 @@ from oslo_messaging.notify import _impl_test as notified
 from prometheus_client.parser import text_string_to_metric_families
 
 import computevol
-from computevol import conf, config, metrics, ports, testing
+from computevol import metrics, ports, testing
+from computevol.adapters.notifications import Notifier
 from computevol.audit.kinds import KINDS
 from computevol.cmd.doctor import CHECKS
 from computevol.cmd.main import COMMANDS, Program
+from computevol.config import files as config
+from computevol.config import options as conf
 from computevol.model import Step
-from computevol.notifications import Notifier
 from computevol.testing import plugin
 from computevol.testing._faults import _INWARD
 

@@ -5,9 +5,9 @@ import os
 import pwd
 import sys
 
-from computevol.exceptions import ComputeVolError
-from computevol.host import BrickHost
+from computevol.adapters.host import BrickHost
 from computevol.model import Connection, Encryption
+from computevol.model.errors import ComputeVolError
 from tests.unit.host.machine import make_conf
 
 

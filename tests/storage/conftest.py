@@ -7,7 +7,7 @@ import types
 
 import pytest
 
-from computevol.host import BrickHost
+from computevol.adapters.host import BrickHost
 from tests.lab.cloud import Cloud
 from tests.lab.hypervisor import Hypervisor
 from tests.storage.guests import define

@@ -7,8 +7,8 @@ import pathlib
 
 import pytest
 
-from computevol.exceptions import ConfigurationError, Unavailable
 from computevol.model import Footprint
+from computevol.model.errors import ConfigurationError, Unavailable
 from tests.lab.util import eventually
 from tests.storage.targets import (
     MIB,

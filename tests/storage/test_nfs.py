@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from computevol.exceptions import Conflict, Unavailable
+from computevol.model.errors import Conflict, Unavailable
 from tests.storage.targets import MIB, Cable, read, write
 
 

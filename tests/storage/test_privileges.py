@@ -13,7 +13,7 @@ import tempfile
 import pytest
 
 import computevol
-from computevol.host import BrickHost
+from computevol.adapters.host import BrickHost
 from tests.storage.targets import block_devices, read, run, sessions
 from tests.unit.host.machine import make_conf
 

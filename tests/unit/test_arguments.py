@@ -9,7 +9,7 @@ from hypothesis import strategies
 
 import computevol
 from computevol import BlockDeviceMapping, NewVolume
-from computevol.guest import xml
+from computevol.adapters.guest import xml
 from computevol.model import Connection, DiskSpec, Source
 
 VOLUME = str(uuid.UUID(int=1))

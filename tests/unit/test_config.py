@@ -3,7 +3,7 @@
 import pytest
 
 import computevol
-from computevol import config
+from computevol.config import files as config
 
 CLEAN = "[DEFAULT]\nhost = hôte-1\n[cinder]\nsettle_time = 12\n"
 

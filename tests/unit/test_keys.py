@@ -8,9 +8,9 @@ import threading
 import pytest
 from keystoneauth1 import session, token_endpoint
 
-from computevol.exceptions import ConfigurationError, Conflict, Unavailable
-from computevol.keys import FIXED_KEY_ID, KeyManager
+from computevol.adapters.keys import FIXED_KEY_ID, KeyManager
 from computevol.model import Encryption
+from computevol.model.errors import ConfigurationError, Conflict, Unavailable
 from computevol.ports import Call
 from tests.unit.host.machine import make_conf
 

@@ -16,8 +16,8 @@ from computevol import (
     Unavailable,
     VolumeManager,
 )
+from computevol.adapters.nova import NovaTables
 from computevol.model import NOBODY
-from computevol.nova import NovaTables
 from computevol.testing import Crash, FakeCloud
 from computevol.testing._store import MemoryStore
 from tests.nova.cell import Cell

@@ -13,7 +13,7 @@ import pathlib
 
 import pytest
 
-from computevol import effects, planner
+from computevol import effects
 from computevol.model import (
     Asked,
     Attachment,
@@ -35,6 +35,7 @@ from computevol.model import (
     State,
     Step,
 )
+from computevol.policy import planner
 
 MOST_STEPS = 30
 DISK = Disk(target="vdb")

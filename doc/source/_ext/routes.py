@@ -2,7 +2,7 @@
 
 import datetime
 
-from computevol import effects, planner
+from computevol import effects
 from computevol.model import (
     Domain,
     Fact,
@@ -13,6 +13,7 @@ from computevol.model import (
     State,
     Step,
 )
+from computevol.policy import planner
 
 PASSING = ("attaching", "detaching", "releasing")
 # The requests that lead up to it, and the one that is shown.

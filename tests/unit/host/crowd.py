@@ -6,6 +6,7 @@ import types
 import uuid
 
 from computevol import VolumeManager, rows
+from computevol.adapters.store import SqlStore
 from computevol.model import (
     Attachment,
     Device,
@@ -15,7 +16,6 @@ from computevol.model import (
     Source,
     State,
 )
-from computevol.store import SqlStore
 from computevol.testing import FakeCloud
 from tests.unit.host.machine import Machine
 from tests.unit.host.shapes import NQN, shape

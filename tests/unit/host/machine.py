@@ -4,8 +4,8 @@ import pathlib
 
 from oslo_config import cfg
 
-from computevol import conf as options
-from computevol.host import BrickHost
+from computevol.adapters.host import BrickHost
+from computevol.config import options
 
 
 def make_conf(state_path, files=(), **sections):

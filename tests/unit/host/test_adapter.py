@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from computevol.exceptions import ConfigurationError, Conflict, Unavailable
-from computevol.host import errors, protocols
+from computevol.adapters.host import errors, protocols
 from computevol.model import Connection, Footprint
+from computevol.model.errors import ConfigurationError, Conflict, Unavailable
 from tests.unit.host.shapes import PASSWORD, SHAPES, shape
 
 
@@ -81,7 +81,7 @@ host.inventory(), host.needs_guard(True), host.resolve("/a"), host.connector()
 print([name for name in sys.modules if "brick" in name or "privsep" in name])
 """
     out = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert out == "['computevol.host.brick']\n"
+    assert out == "['computevol.adapters.host.brick']\n"
 
 
 def test_the_connector_of_a_bare_host(host):

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from computevol.exceptions import ConfigurationError
 from computevol.model import Connection, Device, Footprint, Source
+from computevol.model.errors import ConfigurationError
 from tests.unit.host.shapes import IQN, NQN, OTHER, VOLUME, shape
 
 LINK = "disk/by-id/wwn-0x61"

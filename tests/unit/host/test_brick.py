@@ -6,8 +6,8 @@ import sys
 PRELUDE = """
 import sys
 from oslo_config import cfg
-from computevol.host import protocols
-from computevol.host.brick import Brick
+from computevol.adapters.host import protocols
+from computevol.adapters.host.brick import Brick
 from tests.unit.host.machine import make_conf
 """
 
@@ -49,7 +49,7 @@ def test_the_agents_settings_stay(tmp_path):
 from os_brick import privileged
 from oslo_concurrency import lockutils
 from oslo_privsep import priv_context
-from computevol.exceptions import ConfigurationError
+from computevol.model.errors import ConfigurationError
 lockutils.set_defaults("/agent/locks")
 priv_context.init(["false", "agent-helper"])
 brick = Brick(make_conf({str(tmp_path)!r}))

@@ -4,9 +4,9 @@ import hashlib
 
 import pytest
 
-from computevol.exceptions import ConfigurationError, Unavailable
-from computevol.host import BrickHost
+from computevol.adapters.host import BrickHost
 from computevol.model import Device, Footprint, Link, Source
+from computevol.model.errors import ConfigurationError, Unavailable
 from tests.unit.host.machine import make_conf
 from tests.unit.host.shapes import OTHER, SHAPES, VOLUME, shape
 

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from os_brick import privileged
 
-from computevol.exceptions import Unavailable
 from computevol.model import Device, Encryption, Source
+from computevol.model.errors import Unavailable
 
 LUKS = Encryption(provider="luks", key_id="key")
 BLANK = bytes(4 << 20)

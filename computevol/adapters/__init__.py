@@ -1,0 +1,1 @@
+"""What reaches the four places. No adapter imports another."""

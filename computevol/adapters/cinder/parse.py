@@ -1,0 +1,64 @@
+"""Cinder's JSON, in our words."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from computevol.adapters.cinder.http import not_cinder
+from computevol.model import Attachment, Connection, Home, Volume
+
+
+@contextlib.contextmanager
+def shape() -> Iterator[None]:
+    """A reply that lacks what Cinder always sends proves nothing."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise not_cinder() from None
+
+
+def attachment(data: dict[str, Any]) -> Attachment:
+    details = dict(data.get("connection_info") or {})
+    protocol = details.pop("driver_volume_type", None)
+    if isinstance(details.get("data"), dict):
+        details = details["data"]  # as some drivers and old releases send it
+    return Attachment(
+        id=data["id"],
+        volume_id=data["volume_id"],
+        instance_id=data["instance"],
+        status=data["status"],
+        connection=Connection(protocol, details) if protocol else None,
+    )
+
+
+def volume(data: dict[str, Any], home: Home, host: str) -> Volume:
+    project = data.get("os-vol-tenant-attr:tenant_id") or home.project_id
+    read_only = (data.get("metadata") or {}).get("readonly", "")
+    return Volume(
+        id=data["id"],
+        home=Home(home.endpoint, project),
+        size=int(data["size"]),
+        status=data["status"],
+        revision=f"{data['status']} {data.get('updated_at')}",
+        zone=data.get("availability_zone"),
+        volume_type=data.get("volume_type"),
+        multiattach=bool(data.get("multiattach")),
+        encrypted=bool(data.get("encrypted")),
+        read_only=str(read_only).lower() == "true",
+        shared_targets=data.get("shared_targets", False),
+        service_uuid=data.get("service_uuid"),
+        migration_status=data.get("migration_status"),
+        attachments=tuple(
+            Attachment(
+                id=each["attachment_id"],
+                volume_id=data["id"],
+                instance_id=each["server_id"],
+                status="attached",
+                host=(name := each.get("host_name") or None),
+                here=None if name is None else name == host,
+            )
+            for each in data["attachments"]
+        ),
+    )

@@ -1,0 +1,248 @@
+"""Disks, block jobs and secrets of libvirt's domains."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+import libvirt
+
+from computevol.adapters.guest import sources, xml
+from computevol.adapters.guest.connection import Connection
+from computevol.model import Disk, DiskSpec, Domain
+from computevol.model.errors import Conflict, Unavailable
+from computevol.policy import arguments
+
+LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
+CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
+
+_POLL_SECONDS = 0.2
+_NO_SUCH_ALIAS = "ua-computevol-barrier"
+# What libvirt says to a repeated request, or to one for a disk that has gone.
+_UNDER_WAY = ("in the process of unplug", "guest is busy")
+_GONE = ("no device found", "not found")
+
+
+@contextlib.contextmanager
+def _unless(code: int | None = None, *texts: str) -> Iterator[None]:
+    try:
+        yield
+    except libvirt.libvirtError as error:
+        if error.get_error_code() != code and not any(
+            text in str(error) for text in texts
+        ):
+            raise
+
+
+def _tree(domain: Any, flags: int = 0) -> ElementTree.Element:
+    return ElementTree.fromstring(domain.XMLDesc(flags))
+
+
+def _read(domain: Any) -> Domain:
+    """In an order that misses no disk while the domain starts or stops."""
+    while True:
+        persistent = bool(domain.isPersistent())
+        inactive = libvirt.VIR_DOMAIN_XML_INACTIVE
+        saved = _tree(domain, inactive) if persistent else None
+        tree = _tree(domain)
+        running = tree.get("id") not in (None, "-1")
+        image = None
+        if not running and domain.hasManagedSaveImage():
+            image = ElementTree.fromstring(domain.managedSaveGetXMLDesc())
+        if running or not domain.isActive():
+            return Domain(
+                id=domain.UUIDString(),
+                name=domain.name(),
+                running=running,
+                persistent=persistent,
+                suspended=image is not None,
+                nova_owned=xml.is_novas(tree),
+                virtio_scsi=xml.has_virtio_scsi(tree),
+                live=xml.disks(tree) if running else (),
+                saved=() if saved is None else xml.disks(saved),
+                image=() if image is None else xml.disks(image),
+                other_sources=sources.others(
+                    domain, tree if running else None, saved, image
+                ),
+            )
+
+
+def _barrier(domain: Any) -> None:
+    """A disk leaves the XML before QEMU closes it. Both happen under the
+    domain's job lock, so any change that we ask for next waits for both."""
+    with _unless(libvirt.VIR_ERR_DEVICE_MISSING, "no device found"):
+        domain.detachDeviceAlias(_NO_SUCH_ALIAS, LIVE)
+
+
+class LibvirtGuest:
+    def __init__(
+        self,
+        uri: str,
+        given: Any = None,
+        cache_modes: Mapping[str, str] | None = None,
+    ) -> None:
+        self._libvirt = Connection(uri, given)
+        self._cache_modes = cache_modes
+
+    def close(self) -> None:
+        self._libvirt.close()
+
+    @contextlib.contextmanager
+    def _domain(self, instance_id: str, doing: str) -> Iterator[Any]:
+        with self._libvirt.use(doing) as connection:
+            yield connection.lookupByUUIDString(instance_id)
+
+    @contextlib.contextmanager
+    def _reading(self, what: str) -> Iterator[Any]:
+        """A read that fails is never a refusal, and never an answer."""
+        try:
+            with self._libvirt.use(f"read {what}") as connection:
+                yield connection
+        except Conflict as error:
+            raise Unavailable(str(error), patience=2) from None
+
+    def look(self, instance: str) -> Domain | None:
+        with (
+            self._reading(f"domain {instance}") as connection,
+            _unless(libvirt.VIR_ERR_NO_DOMAIN),
+        ):
+            if arguments.as_uuid(instance):
+                return _read(connection.lookupByUUIDString(instance))
+            return _read(connection.lookupByName(instance))
+        return None
+
+    def domains(self) -> list[Domain]:
+        found = []
+        with self._reading("the domains") as connection:
+            for domain in connection.listAllDomains():
+                with _unless(libvirt.VIR_ERR_NO_DOMAIN):
+                    found.append(_read(domain))
+        return found
+
+    def disk_xml(self, spec: DiskSpec) -> str:
+        return xml.disk_xml(spec, self._cache_modes)
+
+    def plug(self, instance_id: str, spec: DiskSpec) -> None:
+        with self._domain(instance_id, f"plug {spec.target}") as domain:
+            domain.attachDeviceFlags(self.disk_xml(spec), LIVE)
+
+    def define(self, instance_id: str, spec: DiskSpec) -> None:
+        with self._domain(instance_id, f"define {spec.target}") as domain:
+            # libvirt does not take both ways of giving a boot order.
+            if spec.boot_order and _tree(domain).find("os/boot") is not None:
+                spec = dataclasses.replace(spec, boot_order=None)
+            domain.attachDeviceFlags(self.disk_xml(spec), CONFIG)
+
+    def undefine(self, instance_id: str, disk: Disk) -> None:
+        with self._domain(instance_id, f"undefine {disk.target}") as domain:
+            if disk.alias:
+                domain.detachDeviceAlias(disk.alias, CONFIG)
+                return
+            # This call goes by the target alone, so check whose it is now.
+            tree = _tree(domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
+            elements = tree.findall("devices/disk")
+            for element, found in zip(elements, xml.disks(tree), strict=True):
+                if found == disk:
+                    domain.detachDeviceFlags(xml.text(element), CONFIG)
+
+    def unplug(
+        self, instance_id: str, disk: Disk, wait: float, ask: bool = True
+    ) -> bool:
+        assert disk.alias is not None  # a running domain names every device
+        deadline = time.monotonic() + wait
+        with (
+            self._domain(instance_id, f"unplug {disk.target}") as domain,
+            self._libvirt.removal(instance_id, disk.alias) as removed,
+            _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
+        ):
+            with _unless(libvirt.VIR_ERR_DEVICE_MISSING, *_UNDER_WAY, *_GONE):
+                if ask:
+                    domain.detachDeviceAlias(disk.alias, LIVE)
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                told = removed.wait(min(left, _POLL_SECONDS))
+                removed.clear()
+                tree = _tree(domain)
+                if tree.get("id") in (None, "-1"):
+                    return False
+                if all(each.alias != disk.alias for each in xml.disks(tree)):
+                    if not told:
+                        _barrier(domain)
+                    return True
+                if left <= _POLL_SECONDS and not told:
+                    return False
+        return False
+
+    def confirm_closed(self, instance_id: str) -> None:
+        with (
+            self._libvirt.use("wait for QEMU") as connection,
+            _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
+        ):
+            _barrier(connection.lookupByUUIDString(instance_id))
+
+    def wait_for_removal(self, seconds: float) -> bool:
+        happened = self._libvirt.any_removed.wait(seconds)
+        if happened:
+            self._libvirt.any_removed.clear()
+        return happened
+
+    def capacity(self, instance_id: str, disk: Disk) -> int:
+        with self._domain(instance_id, f"measure {disk.target}") as domain:
+            return int(domain.blockInfo(disk.target)[0])
+
+    def resize(self, instance_id: str, disk: Disk, size: int) -> None:
+        with self._domain(instance_id, f"resize {disk.target}") as domain:
+            in_bytes = libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
+            domain.blockResize(disk.target, size, in_bytes)
+
+    def copy(self, instance_id: str, disk: Disk, spec: DiskSpec) -> None:
+        flags = (
+            libvirt.VIR_DOMAIN_BLOCK_COPY_REUSE_EXT
+            | libvirt.VIR_DOMAIN_BLOCK_COPY_TRANSIENT_JOB
+        )
+        with self._domain(instance_id, f"copy {disk.target}") as domain:
+            domain.blockCopy(disk.target, xml.destination_xml(spec), {}, flags)
+
+    def copied(self, instance_id: str, disk: Disk) -> float:
+        with self._domain(instance_id, f"follow {disk.target}") as domain:
+            job = domain.blockJobInfo(disk.target)
+        if not job:
+            return 1.0
+        return float(job["cur"] / job["end"]) if job["end"] else 0.0
+
+    def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
+        flags = libvirt.VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT if pivot else 0
+        with self._domain(instance_id, f"end the copy of {disk.target}") as it:
+            it.blockJobAbort(disk.target, flags)
+
+    def _secret(self, connection: Any, volume_id: str) -> Any:
+        with _unless(libvirt.VIR_ERR_NO_SECRET):
+            kind = libvirt.VIR_SECRET_USAGE_TYPE_VOLUME
+            return connection.secretLookupByUsage(kind, volume_id)
+        return None
+
+    def find_secret(self, volume_id: str) -> str | None:
+        with self._reading("a secret") as connection:
+            secret = self._secret(connection, volume_id)
+            return str(secret.UUIDString()) if secret else None
+
+    def set_secret(self, volume_id: str, passphrase: bytes) -> str:
+        with self._libvirt.use("store the volume's key") as connection:
+            # The same on every host, so that a domain's XML stays right.
+            name = str(uuid.uuid5(uuid.UUID(volume_id), "luks"))
+            secret = self._secret(connection, volume_id)
+            if secret is None:
+                wanted = xml.secret_xml(name, volume_id)
+                secret = connection.secretDefineXML(wanted)
+            secret.setValue(passphrase)
+            return str(secret.UUIDString())
+
+    def remove_secret(self, volume_id: str) -> None:
+        with self._libvirt.use("remove the volume's key") as connection:
+            if secret := self._secret(connection, volume_id):
+                secret.undefine()

@@ -1,0 +1,148 @@
+"""A connection to libvirtd that outlives its restarts, with its events."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import libvirt
+
+from computevol.model.errors import (
+    UNTIL_DEADLINE,
+    ComputeVolError,
+    ConfigurationError,
+    Conflict,
+    Unavailable,
+)
+
+_LOOP_LOCK = threading.Lock()
+# The domain changed under us, or is busy: a new look says what to do.
+_PASSING = (
+    libvirt.VIR_ERR_NO_DOMAIN,
+    libvirt.VIR_ERR_OPERATION_INVALID,
+    libvirt.VIR_ERR_OPERATION_TIMEOUT,
+    libvirt.VIR_ERR_BLOCK_COPY_ACTIVE,
+)
+
+
+def _ensure_event_loop() -> None:
+    """libvirt has one event loop for a process. Use the agent's, if any."""
+
+    def run() -> None:
+        while True:
+            libvirt.virEventRunDefaultImpl()
+
+    with _LOOP_LOCK:
+        try:
+            timer = libvirt.virEventAddTimeout(-1, lambda *_: None, None)
+            libvirt.virEventRemoveTimeout(timer)
+        except libvirt.libvirtError:
+            libvirt.virEventRegisterDefaultImpl()
+            threading.Thread(target=run, name="libvirt", daemon=True).start()
+
+
+class Connection:
+    def __init__(self, uri: str, given: Any = None) -> None:
+        self._uri = uri
+        self._given = given
+        self._lock = threading.Lock()
+        self._current: Any = None
+        self._callback: int | None = None
+        self._has_worked = False
+        self._waiting: dict[tuple[str, str], threading.Event] = {}
+        self.any_removed = threading.Event()
+
+    def _get(self) -> Any:
+        with self._lock:
+            if self._given is not None:
+                given = self._given() if callable(self._given) else self._given
+                if given is not self._current:
+                    self._adopt(given)
+            elif self._current is None or not self._current.isAlive():
+                _ensure_event_loop()
+                self._adopt(libvirt.open(self._uri))
+            return self._current
+
+    def _adopt(self, connection: Any) -> None:
+        self._drop()
+        self._current, self._has_worked = connection, True
+        # Without events, the poll alone sees a disk go.
+        with contextlib.suppress(libvirt.libvirtError):
+            self._callback = connection.domainEventRegisterAny(
+                None,
+                libvirt.VIR_DOMAIN_EVENT_ID_DEVICE_REMOVED,
+                self._on_removed,
+                None,
+            )
+
+    def _drop(self) -> None:
+        old, self._current = self._current, None
+        callback, self._callback = self._callback, None
+        if old is not None and callback is not None:
+            with contextlib.suppress(libvirt.libvirtError):
+                old.domainEventDeregisterAny(callback)
+        # Our own closes with its last reference, which a thread may hold.
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop()
+
+    def _on_removed(self, _: Any, domain: Any, alias: str, __: Any) -> None:
+        if event := self._waiting.get((domain.UUIDString(), alias)):
+            event.set()
+        self.any_removed.set()
+
+    @contextlib.contextmanager
+    def removal(self, domain_id: str, alias: str) -> Iterator[threading.Event]:
+        event = self._waiting[domain_id, alias] = threading.Event()
+        try:
+            yield event
+        finally:
+            self._waiting.pop((domain_id, alias), None)
+
+    @contextlib.contextmanager
+    def use(self, doing: str) -> Iterator[Any]:
+        """The connection. libvirt's errors leave as ours."""
+        connection = None
+        try:
+            connection = self._get()
+            yield connection
+        except libvirt.libvirtError as error:
+            raise self._translate(error, connection, doing) from None
+
+    def _translate(
+        self, error: Any, connection: Any, doing: str
+    ) -> ComputeVolError:
+        if connection is None or is_lost(error, connection):
+            if "Permission denied" in str(error) or "auth" in str(error):
+                return ConfigurationError(
+                    f"libvirt at {self._uri} refuses us: {error}; run as root "
+                    "or as a member of libvirt's group"
+                )
+            # One that has answered before is most likely being restarted.
+            mendable = self._given is None or callable(self._given)
+            return Unavailable(
+                f"cannot reach libvirt at {self._uri}: {error}; check that it "
+                "runs, and [libvirt] connection_uri",
+                patience=UNTIL_DEADLINE
+                if self._has_worked and mendable
+                else 2,
+            )
+        message = f"libvirt could not {doing}: {error}"
+        if "No more available PCI slots" in message:
+            return Conflict(
+                f"{message}; use the scsi bus, or give the domain more PCIe "
+                "root ports"
+            )
+        if error.get_error_code() in _PASSING:
+            return Unavailable(f"{message}; try again", patience=3)
+        return Conflict(message, patience=1, delay=0)
+
+
+def is_lost(error: Any, connection: Any) -> bool:
+    return bool(
+        error.get_error_domain() == libvirt.VIR_FROM_RPC
+        or not connection.isAlive()
+    )

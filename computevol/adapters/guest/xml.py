@@ -1,0 +1,222 @@
+"""Domain and disk XML, read and written."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from computevol.model import Disk, DiskSpec, Source
+from computevol.model.errors import InvalidRequest
+
+_NOVA = "{http://openstack.org/xmlns/libvirt/nova/"
+_SOURCE_ATTRIBUTE = {"file": "file", "block": "dev", "network": "name"}
+_RATES = [
+    f"{kind}_{unit}_sec{burst}"
+    for burst in ("", "_max")
+    for unit in ("bytes", "iops")
+    for kind in ("total", "read", "write")
+] + ["size_iops_sec"]
+# The elements of a disk that is written back.
+_FROM_CINDER = ("source", "encryption", "blockio", "iotune", "readonly")
+_OF_THE_OLD_SOURCE = ("auth", "backingStore", "encryption", "mirror")
+_OF_THE_SOURCE = ("reservations", "seclabel", "slices")
+
+
+def _attribute(element: Element, path: str, name: str) -> str | None:
+    found = element.find(path)
+    return None if found is None else found.get(name)
+
+
+def _source(element: Element | None) -> str | None:
+    found = None if element is None else element.find("source")
+    names = () if found is None else map(found.get, _SOURCE_ATTRIBUTE.values())
+    return next(filter(None, names), None)
+
+
+def _chain(element: Element) -> Iterator[Element]:
+    while (below := element.find("backingStore")) is not None:
+        yield (element := below)
+
+
+def _disk(element: Element) -> Disk:
+    address = element.find("address")
+    order = _attribute(element, "boot", "order")
+    copying = element.find("mirror[@job='copy']")
+    return Disk(
+        target=_attribute(element, "target", "dev") or "",
+        bus=_attribute(element, "target", "bus") or "virtio",
+        kind=element.get("type", "file"),
+        source=_source(element) or "",
+        alias=_attribute(element, "alias", "name"),
+        serial=element.findtext("serial"),
+        read_only=element.find("readonly") is not None,
+        boot_order=int(order) if order else None,
+        address=() if address is None else tuple(address.attrib.items()),
+        secret=_attribute(element, ".//encryption/secret", "uuid"),
+        backing=tuple(filter(None, map(_source, _chain(element)))),
+        mirror=_source(copying),
+        mirror_ready=copying is not None and copying.get("ready") == "yes",
+        device=element.get("device", "disk"),
+        xml=text(element),
+    )
+
+
+def disks(domain: Element) -> tuple[Disk, ...]:
+    return tuple(map(_disk, domain.iterfind("devices/disk")))
+
+
+def is_novas(domain: Element) -> bool:
+    return any(e.tag.startswith(_NOVA) for e in domain.iterfind("metadata/*"))
+
+
+def has_virtio_scsi(domain: Element) -> bool:
+    path = "devices/controller[@type='scsi'][@index='0']"
+    return (_attribute(domain, path, "model") or "").startswith("virtio")
+
+
+def _add_source(disk: Element, source: Source) -> None:
+    element = SubElement(
+        disk, "source", {_SOURCE_ATTRIBUTE[source.kind]: source.name}
+    )
+    if source.protocol:
+        element.set("protocol", source.protocol)
+    for name, port in source.hosts:
+        SubElement(element, "host", name=name, port=port)
+    if source.auth_user and source.auth_secret:
+        auth = SubElement(element, "auth", username=source.auth_user)
+        SubElement(auth, "secret", type="ceph", uuid=source.auth_secret)
+
+
+def _driver(spec: DiskSpec, cache_modes: Mapping[str, str]) -> dict[str, str]:
+    source = spec.source
+    # Guests that share a disk must not each have a cache of it.
+    cache = "none" if spec.shareable else cache_modes.get(source.kind, "none")
+    driver = {"name": "qemu", "type": source.format, "cache": cache}
+    if source.io:
+        direct = cache in ("none", "directsync")
+        driver["io"] = source.io if direct else "threads"
+    if spec.connection.data.get("discard") is True:
+        driver["discard"] = "unmap"
+    return driver
+
+
+def disk_xml(
+    spec: DiskSpec, cache_modes: Mapping[str, str] | None = None
+) -> str:
+    data = spec.connection.data
+    disk = Element("disk", type=spec.source.kind, device=spec.device)
+    SubElement(disk, "driver", _driver(spec, cache_modes or {}))
+    _add_source(disk, spec.source)
+    SubElement(disk, "target", dev=spec.target, bus=spec.bus)
+    SubElement(disk, "serial").text = spec.serial
+    SubElement(disk, "alias", name=spec.alias)
+    if spec.secret:
+        encryption = SubElement(disk, "encryption", format="luks")
+        SubElement(encryption, "secret", type="passphrase", uuid=spec.secret)
+    sizes = ("logical_block_size", "physical_block_size")
+    if blocks := {name: str(data[name]) for name in sizes if data.get(name)}:
+        SubElement(disk, "blockio", blocks)
+    qos = data.get("qos_specs") or {}
+    if rates := [name for name in _RATES if qos.get(name) is not None]:
+        tuning = SubElement(disk, "iotune")
+        for name in rates:
+            SubElement(tuning, name).text = str(qos[name])
+    if spec.read_only:
+        SubElement(disk, "readonly")
+    if spec.shareable:
+        SubElement(disk, "shareable")
+    if spec.boot_order:
+        SubElement(disk, "boot", order=str(spec.boot_order))
+    if spec.address:
+        SubElement(disk, "address", dict(spec.address))
+    if spec.template:
+        disk = _written_back(ElementTree.fromstring(spec.template), disk)
+    return text(disk)
+
+
+def _written_back(old: Element, new: Element) -> Element:
+    """The disk as it was, but for what the new connection info decides."""
+    old.set("type", new.attrib["type"])
+    for driver in old.iterfind("driver"):
+        driver.set("type", _attribute(new, "driver", "type") or "raw")
+    for before, after in itertools.product(
+        old.iterfind("source"), new.iterfind("source")
+    ):
+        after.extend(each for each in before if each.tag in _OF_THE_SOURCE)
+        if policy := before.get("startupPolicy"):
+            after.set("startupPolicy", policy)
+    fresh = [each for each in new if each.tag in _FROM_CINDER]
+    dropped = {*_OF_THE_OLD_SOURCE, *(each.tag for each in fresh)}
+    if not (_attribute(old, "alias", "name") or "").startswith("ua-"):
+        dropped.add("alias")  # libvirt's own, which it will not take back
+    old[:] = [each for each in old if each.tag not in dropped] + fresh
+    return old
+
+
+def destination_xml(spec: DiskSpec) -> str:
+    """What a block copy writes to."""
+    disk = Element("disk", type=spec.source.kind)
+    SubElement(disk, "driver", type=spec.source.format)
+    _add_source(disk, spec.source)
+    return text(disk)
+
+
+def secret_xml(uuid: str, volume_id: str) -> str:
+    """Private, so that nobody reads it back; kept, so that guests restart."""
+    secret = Element("secret", ephemeral="no", private="yes")
+    SubElement(secret, "uuid").text = uuid
+    usage = SubElement(secret, "usage", type="volume")
+    SubElement(usage, "volume").text = volume_id
+    return text(secret)
+
+
+def text(element: Element) -> str:
+    return ElementTree.tostring(element, encoding="unicode").rstrip()
+
+
+def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:
+    """A domain's XML with these ``Result.disk_xml`` elements in it.
+
+    A disk takes the place of one with the same serial and target, and keeps
+    its address and boot order, as a live migration demands. Any other is
+    added. If a disk has a boot order, the domain's ``<os><boot>`` goes, as
+    libvirt does not take both.
+    """
+    try:
+        domain = ElementTree.fromstring(domain_xml)
+        elements = [ElementTree.fromstring(each or "") for each in disks]
+    except ElementTree.ParseError as error:
+        raise InvalidRequest(
+            f"not XML ({error}); pass a domain's XML, and the disk_xml of "
+            "results that have no error"
+        ) from None
+    devices = domain.find("devices")
+    if devices is None:
+        devices = SubElement(domain, "devices")
+    for new in elements:
+        _put(devices, new)
+    if devices.find("*/boot") is not None:
+        for system in domain.iterfind("os"):
+            system[:] = [each for each in system if each.tag != "boot"]
+    return text(domain)
+
+
+def _put(devices: Element, new: Element) -> None:
+    wanted = _disk(new)
+    for index, old in enumerate(devices):
+        if old.tag == "disk" and (found := _disk(old)).target == wanted.target:
+            if found.serial != wanted.serial:
+                raise InvalidRequest(
+                    f"the domain has another disk at {wanted.target}; give "
+                    "the volume another device name"
+                )
+            kept = ("address", "boot", "alias")
+            new[:] = [each for each in new if each.tag not in kept] + [
+                copy.deepcopy(each) for each in old if each.tag in kept
+            ]
+            devices[index] = new
+            return
+    devices.append(new)

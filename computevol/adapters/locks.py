@@ -1,0 +1,157 @@
+"""File locks that exclude threads and processes, and do not pile up."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oslo_concurrency import lockutils
+
+from computevol.model.errors import Busy, ConfigurationError, Unavailable
+
+_OURS = "computevol-"
+_PLAIN = re.compile(r"[\w.-]{1,120}", re.ASCII)
+
+
+class FileLocks:
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.realpath(folder)
+
+    def _file(self, name: str) -> str:
+        if _PLAIN.fullmatch(name):
+            return name
+        return _OURS + hashlib.sha256(name.encode()).hexdigest()
+
+    @contextlib.contextmanager
+    def hold(
+        self, name: str, seconds: float, *, keep: bool = False
+    ) -> Iterator[None]:
+        name = self._file(name)
+        seconds = min(seconds, threading.TIMEOUT_MAX / 2)
+        deadline = time.monotonic() + seconds
+        busy = Busy(
+            "another thread or process on this host is working on it; try "
+            "again when that has ended"
+        )
+        # A file lock belongs to the whole process, so threads need their own.
+        # os-brick's goes by the name that its other users give it.
+        key = name.removeprefix("os-brick-") if keep else self._folder + name
+        semaphore: Any = lockutils.internal_lock(key)
+        if not semaphore.acquire(timeout=seconds):
+            raise busy
+        try:
+            lock = self._acquire(name, deadline)
+            if lock is None:
+                raise busy
+            try:
+                yield
+            finally:
+                if not keep:
+                    with contextlib.suppress(OSError):
+                        os.unlink(lock.path)
+                lock.release()
+        finally:
+            semaphore.release()
+
+    def _acquire(self, name: str, deadline: float) -> Any:
+        path = os.path.join(self._folder, name)
+        while True:
+            lock = lockutils.external_lock(name, lock_path=self._folder)
+            try:
+                self._create(path)
+                left = max(deadline - time.monotonic(), 0)
+                got = lock.acquire(delay=0.002, max_delay=0.02, timeout=left)
+                # Its last holder may have removed the file that we waited on.
+                if got and _same_file(lock, path):
+                    return lock
+            except BaseException as error:
+                _drop(lock)
+                if isinstance(error, OSError | threading.ThreadError):
+                    raise self._unusable(error) from error
+                raise
+            _drop(lock)
+            if not got:
+                return None
+
+    def _create(self, path: str) -> None:
+        """What root creates must not lock the folder's owner out."""
+        if not os.path.isdir(self._folder):
+            _make_folder(self._folder)
+        with contextlib.suppress(FileExistsError):
+            made = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644)
+            try:
+                _give_away(made, self._folder)
+            finally:
+                os.close(made)
+
+    def _unusable(self, error: Exception) -> Exception:
+        message = f"cannot take a lock in {self._folder}: {error}"
+        if isinstance(error, PermissionError | NotADirectoryError):
+            return ConfigurationError(
+                f"{message}; run as its owner, or set [oslo_concurrency] "
+                "lock_path"
+            )
+        return Unavailable(f"{message}; check that file system")
+
+    def _present(self) -> set[str]:
+        try:
+            return set(os.listdir(self._folder))
+        except FileNotFoundError:
+            return set()
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def held(self, names: Sequence[str]) -> set[str]:
+        present = self._present()
+        return {
+            name
+            for name in names
+            if self._file(name) in present and not self._free(name)
+        }
+
+    def sweep(self) -> None:
+        for name in self._present():
+            if name.startswith(_OURS):
+                self._free(name)
+
+    def _free(self, name: str) -> bool:
+        try:
+            with self.hold(name, 0):
+                return True
+        except Busy:
+            return False
+
+
+def _same_file(lock: Any, path: str) -> bool:
+    try:
+        return os.path.samestat(
+            os.fstat(lock.lockfile.fileno()), os.stat(path)
+        )
+    except FileNotFoundError:
+        return False
+
+
+def _drop(lock: Any) -> None:
+    if lock.lockfile is not None:
+        lock.lockfile.close()
+
+
+def _make_folder(path: str) -> None:
+    parent = os.path.dirname(path)
+    if not os.path.exists(parent):
+        _make_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o755)
+        _give_away(path, parent)
+
+
+def _give_away(file: int | str, folder: str) -> None:
+    owner = os.stat(folder)
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        os.chown(file, owner.st_uid, owner.st_gid)

@@ -1,0 +1,1 @@
+"""What the store and Nova's database have in common."""

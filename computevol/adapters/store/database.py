@@ -1,0 +1,139 @@
+"""Run work on the database: connect, prepare, retry, and translate."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from computevol.adapters.sql import engines, errors
+from computevol.adapters.sql.errors import Trouble
+from computevol.adapters.store import files, schema
+from computevol.model.errors import (
+    ComputeVolError,
+    Stale,
+    Taken,
+    Unanswered,
+)
+
+T = TypeVar("T")
+
+
+class Database:
+    def __init__(
+        self, url: str | None, engine: sa.Engine | None, timeout: float
+    ) -> None:
+        self._own = engine is None
+        self._engine = engines.discreet(
+            engine or engines.create(url or "", timeout)
+        )
+        self._timeout = timeout
+        self._ready = False
+        # SQLite's writers poll for their turn. Our own threads can queue.
+        sqlite = self._engine.dialect.name == "sqlite"
+        self._turn = threading.Lock() if sqlite else None
+
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        def attempt() -> T:
+            with self._engine.connect() as connection:
+                return work(connection)
+
+        return self._retry(attempt)
+
+    def write(
+        self,
+        work: Callable[[sa.Connection], None],
+        landed: Callable[[sa.Connection], bool],
+    ) -> None:
+        """Commit ``work``, which must be refused if it is done twice.
+
+        A commit that got no answer may be under way still, so a read proves
+        nothing yet. A second try waits for the first one's locks; if it is
+        then refused, ``landed`` says whether the first one is the reason.
+        """
+        in_doubt = False
+
+        def attempt() -> None:
+            nonlocal in_doubt
+            with self._my_turn(), self._transaction() as connection:
+                work(connection)
+                try:
+                    connection.commit()
+                except sa.exc.DBAPIError as error:
+                    in_doubt |= errors.classify(error) is Trouble.LOST
+                    raise
+
+        try:
+            self._retry(attempt)
+        except ComputeVolError as error:
+            if not in_doubt:
+                raise
+            with contextlib.suppress(ComputeVolError):
+                if isinstance(error, Stale | Taken) and self.read(landed):
+                    return
+            raise Unanswered(
+                f"a write may or may not have been stored: {error}"
+            ) from None
+
+    def close(self) -> None:
+        if self._own:
+            self._engine.pool.dispose()
+
+    def _retry(self, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self._timeout
+        pause = 0.0
+        while True:
+            try:
+                self._prepare()
+                return attempt()
+            except errors.CAUGHT as error:
+                trouble = errors.classify(error)
+                failure = errors.explain(trouble, error, self._engine.url)
+            left = deadline - time.monotonic()
+            # A pooled connection that has died deserves one more try.
+            again = left > 0 or (trouble is Trouble.LOST and not pause)
+            if not again or trouble not in (Trouble.LOCKED, Trouble.LOST):
+                # Raised out here, with no context: that holds the parameters.
+                raise failure
+            time.sleep(max(0.0, min(left, pause * random.uniform(0.5, 1))))
+            pause = min(1.0, pause * 2 or 0.02)
+
+    def _prepare(self) -> None:
+        if self._ready:
+            return
+        if self._own and (path := engines.file_of(self._engine.url)):
+            files.ensure(path)
+        with self._transaction() as connection:
+            schema.ensure(connection, own=self._own, timeout=self._timeout)
+        self._ready = True
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self._engine.connect() as connection:
+            raw = connection.connection.dbapi_connection
+            assert raw is not None
+            if connection.dialect.detect_autocommit_setting(raw):
+                sqlite = connection.dialect.name == "sqlite"
+                connection.execution_options(
+                    isolation_level="SERIALIZABLE"
+                    if sqlite
+                    else "READ COMMITTED"
+                )
+            yield connection
+
+    @contextlib.contextmanager
+    def _my_turn(self) -> Iterator[None]:
+        if self._turn is None:
+            yield
+            return
+        if not self._turn.acquire(timeout=self._timeout):
+            raise TimeoutError("another thread is writing")
+        try:
+            yield
+        finally:
+            self._turn.release()

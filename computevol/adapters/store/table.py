@@ -1,0 +1,80 @@
+"""The one table, and how a ``Row`` lies in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from computevol.adapters.store import codec
+from computevol.model import Row
+from computevol.model.errors import ConfigurationError
+
+METADATA = sa.MetaData()
+
+MAPPINGS = sa.Table(
+    "computevol_mappings",
+    METADATA,
+    sa.Column("id", sa.BigInteger, primary_key=True),
+    sa.Column("uuid", sa.String(64), nullable=False),
+    sa.Column("instance_uuid", sa.String(64), nullable=False),
+    sa.Column("volume_id", sa.String(64), nullable=False),
+    sa.Column("host", sa.String(255), nullable=False),
+    sa.Column("goal", sa.String(32), nullable=False),
+    sa.Column("state", sa.String(32), nullable=False),
+    sa.Column("since", sa.DateTime, nullable=False),
+    sa.Column("generation", sa.BigInteger, nullable=False),
+    sa.Column("attachment_id", sa.String(64)),
+    sa.Column("device_name", sa.String(255)),
+    sa.Column("disk_bus", sa.String(32), nullable=False),
+    sa.Column("device_type", sa.String(32), nullable=False),
+    sa.Column("serial", sa.Text),
+    sa.Column("alias", sa.Text),
+    sa.Column("boot_index", sa.Integer),
+    sa.Column("tag", sa.Text),
+    sa.Column("read_only", sa.Boolean, nullable=False),
+    sa.Column("multiattach", sa.Boolean, nullable=False),
+    sa.Column("delete_on_termination", sa.Boolean, nullable=False),
+    sa.Column("source_type", sa.String(32), nullable=False),
+    sa.Column("destination_type", sa.String(32), nullable=False),
+    sa.Column("snapshot_id", sa.String(64)),
+    sa.Column("image_id", sa.String(64)),
+    sa.Column("volume_name", sa.Text),
+    sa.Column("volume_size", sa.Integer),
+    sa.Column("volume_type", sa.Text),
+    # NULL for a debt, which takes it out of both rules below: MariaDB has no
+    # partial indexes, but no database finds two NULLs equal.
+    sa.Column("live", sa.Boolean),
+    sa.Column("unfinished", sa.Boolean, nullable=False),
+    # The private fields, as JSON. They hold passwords.
+    sa.Column("details", sa.Text, nullable=False),
+    sa.UniqueConstraint("uuid", name="computevol_uuid"),
+    sa.UniqueConstraint(
+        "instance_uuid", "volume_id", "host", "live", name="computevol_once"
+    ),
+    sa.UniqueConstraint(
+        "instance_uuid", "host", "device_name", "live", name="computevol_name"
+    ),
+    sa.Index("computevol_by_host", "host", "unfinished"),
+    sa.Index("computevol_by_volume", "volume_id", "host"),
+    sa.Index("computevol_unfinished", "unfinished"),
+)
+
+
+def to_columns(row: Row) -> dict[str, Any]:
+    return codec.encode(row) | {
+        "live": None if row.is_debt else True,
+        "unfinished": row.unfinished,
+    }
+
+
+def to_row(columns: Mapping[Any, Any]) -> Row:
+    try:
+        return codec.decode(columns)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass  # The error holds the details, so it must not be the context.
+    raise ConfigurationError(
+        f"the store's mapping {columns['uuid']} is damaged, or was written "
+        "by a newer release; upgrade computevol or restore the store"
+    )

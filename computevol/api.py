@@ -1,0 +1,538 @@
+"""VolumeManager: the library's front door."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self
+
+from computevol.dispatch import Dispatch
+from computevol.intents import change, common, down, nova, up
+from computevol.model import (
+    BlockDeviceMapping,
+    Event,
+    Finding,
+    Goal,
+    NewVolume,
+    Result,
+)
+from computevol.model.errors import InvalidRequest
+from computevol.parts import Parts
+from computevol.policy import arguments
+
+_TIMEOUT = 60.0
+
+
+class VolumeManager:
+    """Attaches and detaches the volumes of one compute host.
+
+    It is safe to share between threads, and beside other processes on the
+    host. Make one with :meth:`from_config`.
+
+    ``instance_id`` is a domain's UUID, or the name of one that exists. Every
+    change takes ``timeout`` (the seconds to wait and retry; 0 asks once, None
+    has no limit), ``auth`` (the end user's keystoneauth plugin) and
+    ``request_id``.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    @classmethod
+    def from_config(
+        cls,
+        config_files: Sequence[str | os.PathLike[str]] | None = None,
+        *,
+        config_dirs: Sequence[str | os.PathLike[str]] = (),
+        session: Any = None,
+        engine: Any = None,
+        libvirt_connection: Any = None,
+        on_event: Callable[[Event], None] | None = None,
+    ) -> Self:
+        """Read the configuration. Nothing is reached until it is needed.
+
+        :param config_files: later ones win. By default, ``computevol.conf``
+            from the usual folders.
+        :param session: a keystoneauth session, in place of ``[cinder]``'s.
+        :param engine: an SQLAlchemy engine, in place of ``[store]``'s.
+        :param libvirt_connection: an open connection, or a function that
+            returns the current one, which survives a restart of libvirtd.
+        :param on_event: called with each :class:`Event`, in the job's thread.
+        """
+        from computevol.config import assembly
+        from computevol.config import files as config
+
+        conf = config.load(config_files, config_dirs)
+        return cls(
+            assembly.build(conf, session, engine, libvirt_connection, on_event)
+        )
+
+    def close(self) -> None:
+        """Close what the manager opened. What was handed in stays open."""
+        parts = self._parts
+        for part in (parts.guest, parts.cinder, parts.nova, parts.store):
+            if part is not None:
+                part.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def host(self) -> str:
+        """This host's name."""
+        return self._parts.host_name
+
+    def reserve(
+        self,
+        instance_id: str,
+        volume_id: str | NewVolume,
+        *,
+        device: str | None = None,
+        bus: str | None = None,
+        read_only: bool | None = None,
+        tag: str | None = None,
+        delete_on_termination: bool | None = None,
+        boot_index: int | None = None,
+        availability_zone: str | None = None,
+        moving_from: str | BlockDeviceMapping | None = None,
+        fenced: str | None = None,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Hold a volume in Cinder, for an instance that need not exist yet.
+
+        A :class:`NewVolume` is created first. The options are those of
+        :meth:`attach`.
+        """
+        return self._rise("reserve", Goal.RESERVED, **_given(locals()))
+
+    def connect(
+        self,
+        instance_id: str,
+        volume_id: str | NewVolume,
+        *,
+        device: str | None = None,
+        bus: str | None = None,
+        read_only: bool | None = None,
+        tag: str | None = None,
+        delete_on_termination: bool | None = None,
+        boot_index: int | None = None,
+        availability_zone: str | None = None,
+        moving_from: str | BlockDeviceMapping | None = None,
+        fenced: str | None = None,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Connect the host, and give the ``disk_xml`` for a domain to come.
+
+        The options are those of :meth:`attach`.
+        """
+        return self._rise("connect", Goal.CONNECTED, **_given(locals()))
+
+    def attach(
+        self,
+        instance_id: str,
+        volume_id: str | NewVolume,
+        *,
+        device: str | None = None,
+        bus: str | None = None,
+        read_only: bool | None = None,
+        tag: str | None = None,
+        delete_on_termination: bool | None = None,
+        boot_index: int | None = None,
+        availability_zone: str | None = None,
+        moving_from: str | BlockDeviceMapping | None = None,
+        fenced: str | None = None,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Give the guest the disk, or adopt the one that it came with.
+
+        An option that is left out stays as it was recorded. One that differs
+        from an earlier ``attach`` or ``connect`` is a :class:`Conflict`.
+
+        :param device: such as ``/dev/vdb``; by default the lowest free name.
+        :param bus: ``virtio`` (the default) or ``scsi``.
+        :param boot_index: 0 for the root disk, then 1, 2...
+        :param availability_zone: the instance's, for ``cross_az_attach``.
+        :param moving_from: the host that the instance comes from, or its
+            mapping there, whose options are then kept.
+        :param fenced: that host, if it is down for certain. Its attachment
+            is deleted.
+        """
+        return self._rise("attach", Goal.ATTACHED, **_given(locals()))
+
+    def _rise(
+        self,
+        operation: str,
+        goal: Goal,
+        *,
+        instance_id: str,
+        volume_id: str | NewVolume,
+        availability_zone: str | None,
+        moving_from: object,
+        fenced: object,
+        timeout: object,
+        auth: Any,
+        request_id: object,
+        **given: object,
+    ) -> Result:
+        call = Dispatch(self._parts, operation, timeout, auth, request_id)
+        options, recipe = arguments.options(**given), None
+        if isinstance(volume_id, NewVolume):
+            if moving_from or fenced:
+                raise InvalidRequest("a volume that moves exists; give its id")
+            instance = call.instance(instance_id)
+            volume, recipe = arguments.recipe(instance, volume_id)
+        else:
+            volume = arguments.identifier(volume_id, "volume")
+            instance = call.instance(instance_id)
+        wish = up.Wish(
+            goal=goal,
+            options=options,
+            zone=availability_zone,
+            recipe=recipe,
+            **arguments.move(
+                moving_from, fenced, self.host, (instance, volume)
+            ),
+        )
+        return call.one(instance, volume, partial(up.rise, wish=wish))
+
+    def attach_many(
+        self,
+        instance_id: str,
+        volume_ids: Iterable[str],
+        *,
+        device: str | None = None,
+        bus: str | None = None,
+        read_only: bool | None = None,
+        tag: str | None = None,
+        delete_on_termination: bool | None = None,
+        availability_zone: str | None = None,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """Attach side by side, with device names in the order asked.
+
+        A volume's failure is in its result. ``device`` suits one volume only.
+        """
+        call = Dispatch(self._parts, "attach", timeout, auth, request_id)
+        asked = arguments.volumes(volume_ids)
+        ids = list(dict.fromkeys(asked))
+        if device is not None and len(ids) > 1:
+            raise InvalidRequest("a device name suits one volume only")
+        options = arguments.options(
+            device=device,
+            bus=bus,
+            read_only=read_only,
+            tag=tag,
+            delete_on_termination=delete_on_termination,
+        )
+        instance = call.instance(instance_id)
+        names = up.plan_names(call.job(instance), ids, options)
+        wish = partial(
+            up.Wish,
+            goal=Goal.ATTACHED,
+            options=options,
+            zone=availability_zone,
+            spoken_for=frozenset(names.values()),
+        )
+        found = call.each(
+            [
+                (
+                    instance,
+                    v,
+                    partial(up.rise, wish=wish(suggested=names.get(v))),
+                )
+                for v in ids
+            ]
+        )
+        return [found[ids.index(volume)] for volume in asked]
+
+    def detach(
+        self,
+        instance_id: str,
+        volume_id: str,
+        *,
+        attachment_id: str | None = None,
+        force: bool = False,
+        fenced: str | None = None,
+        forget: bool = False,
+        dry_run: bool = False,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Take the volume from the guest, the host and Cinder, in that order.
+
+        It returns ``release-pending`` when only Cinder's release is owed.
+
+        :param attachment_id: touch nothing unless this is the attachment.
+        :param force: also do what needs an administrator. It never takes a
+            device from under a guest.
+        :param fenced: a host that is down for certain, whose attachment of
+            this instance is deleted too.
+        :param forget: drop the debt to Cinder if it cannot be paid.
+        :param dry_run: change nothing; the result's message has the steps.
+        """
+        call = Dispatch(
+            self._parts, "detach", timeout, auth, request_id,
+            dry_run=dry_run, force=force,
+        )  # fmt: skip
+        work = self._detach(attachment_id, fenced, forget)
+        volume = arguments.identifier(volume_id, "volume")
+        return call.one(call.instance(instance_id), volume, work)
+
+    def detach_many(
+        self,
+        instance_id: str,
+        volume_ids: Iterable[str],
+        *,
+        attachment_id: str | None = None,
+        force: bool = False,
+        fenced: str | None = None,
+        forget: bool = False,
+        dry_run: bool = False,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """Ask the guest for all the disks at once.
+
+        A volume's failure is in its result. ``attachment_id`` suits one
+        volume only.
+        """
+        call = Dispatch(
+            self._parts, "detach", timeout, auth, request_id,
+            dry_run=dry_run, force=force,
+        )  # fmt: skip
+        work = self._detach(attachment_id, fenced, forget)
+        asked = arguments.volumes(volume_ids)
+        ids = list(dict.fromkeys(asked))
+        if attachment_id is not None and len(ids) > 1:
+            raise InvalidRequest("an attachment's id suits one volume only")
+        instance = call.instance(instance_id)
+        found = call.each([(instance, volume, work) for volume in ids])
+        return [found[ids.index(volume)] for volume in asked]
+
+    def _detach(
+        self, attachment_id: object, fenced: object, forget: bool
+    ) -> partial[Result]:
+        return partial(
+            down.detach,
+            attachment_id=arguments.optional_id(attachment_id, "attachment"),
+            fenced=arguments.other_host(fenced, self.host),
+            forget=forget,
+        )
+
+    def disconnect(
+        self,
+        instance_id: str,
+        volume_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Let go of the guest and the host. The volume stays reserved."""
+        call = Dispatch(self._parts, "disconnect", timeout, auth, request_id)
+        volume = arguments.identifier(volume_id, "volume")
+        return call.one(call.instance(instance_id), volume, down.disconnect)
+
+    def extend(
+        self,
+        instance_id: str,
+        volume_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Show the guest the size to which Cinder has grown the volume."""
+        call = Dispatch(self._parts, "extend", timeout, auth, request_id)
+        volume = arguments.identifier(volume_id, "volume")
+        return call.one(call.instance(instance_id), volume, change.extend)
+
+    def refresh(
+        self,
+        instance_id: str,
+        volume_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+        fenced: str | None = None,
+    ) -> Result:
+        """Get new connection details for a guest that is shut off.
+
+        :param fenced: a host on which the guest is certain not to run, and
+            whose attachment of this instance is deleted.
+        """
+        call = Dispatch(self._parts, "refresh", timeout, auth, request_id)
+        volume = arguments.identifier(volume_id, "volume")
+        other = arguments.other_host(fenced, self.host)
+        work = partial(change.refresh, fenced=other)
+        return call.one(call.instance(instance_id), volume, work)
+
+    def swap(
+        self,
+        instance_id: str,
+        old_volume_id: str,
+        new_volume_id: str,
+        *,
+        complete_migration: bool = False,
+        timeout: float | None = None,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """Copy a live disk to another volume, and switch the guest to it.
+
+        :param complete_migration: Cinder asked for the swap, and is told how
+            it ended. The new storage then goes by the old volume's id.
+        """
+        call = Dispatch(self._parts, "swap", timeout, auth, request_id)
+        old = arguments.identifier(old_volume_id, "old volume")
+        new = arguments.identifier(new_volume_id, "new volume")
+        if old == new:
+            raise InvalidRequest("the old and the new volume are the same")
+        work = partial(
+            change.swap, old_id=old, complete_migration=complete_migration
+        )
+        return call.one(call.instance(instance_id), new, work)
+
+    def reconnect(
+        self,
+        instance_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """After a host reboot, make the instance's volumes fit to start.
+
+        Start the guest only if no result has an error.
+        """
+        call = Dispatch(self._parts, "reconnect", timeout, auth, request_id)
+        job = call.job(call.instance(instance_id))
+        return call.each_row(change.to_reconnect(job), change.reconnect)
+
+    def teardown(
+        self,
+        instance_id: str,
+        *,
+        failed_build: bool = False,
+        dry_run: bool = False,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """Release all the volumes of an instance whose domain is gone.
+
+        Those with ``delete_on_termination`` are deleted, unless they have
+        another attachment.
+
+        :param failed_build: also delete each volume that a
+            :class:`NewVolume` made.
+        """
+        call = Dispatch(
+            self._parts, "teardown", timeout, auth, request_id, dry_run=dry_run
+        )
+        job = call.job(call.instance(instance_id))
+        down.refuse_while_defined(job)
+        work = partial(down.teardown, failed_build=failed_build)
+        return call.each_row(common.instance_rows(job), work)
+
+    def recover(
+        self,
+        *,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """Finish every interrupted request on this host, and pay its debts.
+
+        There is a result for each mapping that had something to finish.
+        """
+        call = Dispatch(self._parts, "recover", timeout, None, request_id)
+        rows = self._parts.store.rows(host=self.host, unfinished=True)
+        self._parts.locks.sweep()
+        return call.each_row(rows, common.recover)
+
+    def mappings(
+        self,
+        instance_id: str | None = None,
+        *,
+        volume_id: str | None = None,
+        debts: bool = False,
+    ) -> list[BlockDeviceMapping]:
+        """This host's mappings, oldest first.
+
+        :param debts: also those of which only Cinder's release is owed.
+        """
+        call = Dispatch(self._parts, "mappings", 0)
+        scope = call.scope(instance_id, volume_id)
+        rows = nova.with_novas_rows(call.job(), *scope)
+        return [row.public() for row in rows if debts or not row.is_debt]
+
+    def audit(
+        self,
+        instance_id: str | None = None,
+        *,
+        volume_id: str | None = None,
+        all_hosts: bool = False,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+    ) -> list[Finding]:
+        """Where the four places disagree, the worst first. Changes nothing.
+
+        :param all_hosts: compare only Nova's database with Cinder, for the
+            whole cell.
+        """
+        from computevol import audit
+
+        call = Dispatch(self._parts, "audit", timeout, None, request_id)
+        job = call.job()
+        scope = call.scope(instance_id, volume_id)
+        return audit.audit(job, *scope, all_hosts=all_hosts)
+
+    def repair(
+        self,
+        instance_id: str | None = None,
+        *,
+        volume_id: str | None = None,
+        findings: Sequence[Finding] | None = None,
+        dry_run: bool = False,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+    ) -> list[Result]:
+        """Mend what :meth:`audit` finds, with one result for each volume.
+
+        :param findings: mend only these, if they are in that scope and still
+            hold.
+        """
+        from computevol.audit import repair
+
+        if findings is None:
+            findings = self.audit(
+                instance_id,
+                volume_id=volume_id,
+                timeout=timeout,
+                request_id=request_id,
+            )
+        call = Dispatch(
+            self._parts, "repair", timeout, None, request_id, dry_run=dry_run
+        )
+        return repair.repair(
+            call, findings, *call.scope(instance_id, volume_id)
+        )
+
+
+def _given(names: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in names.items() if name != "self"}

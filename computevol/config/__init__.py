@@ -1,0 +1,1 @@
+"""The options, and the one door from options to objects."""

@@ -1,0 +1,64 @@
+"""From a configuration to the real adapters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from oslo_config import cfg
+
+from computevol.adapters.cinder import CinderApi, Credentials
+from computevol.adapters.guest.adapter import LibvirtGuest
+from computevol.adapters.host import BrickHost
+from computevol.adapters.keys import KeyManager
+from computevol.adapters.locks import FileLocks
+from computevol.adapters.store import SqlStore
+from computevol.config import files as config
+from computevol.model import Event
+from computevol.parts import Parts
+
+
+def build(
+    conf: cfg.ConfigOpts,
+    session: Any = None,
+    engine: Any = None,
+    libvirt_connection: Any = None,
+    on_event: Callable[[Event], None] | None = None,
+) -> Parts:
+    credentials = Credentials(conf, session)
+    listeners = [on_event] if on_event else []
+    if conf.notifications.send_computevol_events:
+        from computevol.adapters.notifications import Notifier
+
+        listeners.append(Notifier(conf))
+    nova = None
+    if conf.nova.database_connection:
+        from computevol.adapters.nova import NovaTables
+
+        nova = NovaTables(
+            conf.nova.database_connection,
+            grace_time=conf.nova.grace_time,
+            timeout=conf.store.timeout,
+        )
+    url = None if engine is not None else conf.store.connection
+    return Parts(
+        store=SqlStore(url, engine=engine, timeout=conf.store.timeout),
+        cinder=CinderApi(
+            credentials, conf.host, conf.cinder.max_concurrent_calls
+        ),
+        host=BrickHost(conf),
+        guest=LibvirtGuest(
+            conf.libvirt.connection_uri or "qemu:///system",
+            libvirt_connection,
+            config.cache_modes(conf),
+        ),
+        keys=KeyManager(conf, credentials.session),
+        locks=FileLocks(conf.oslo_concurrency.lock_path),
+        nova=nova,
+        listeners=tuple(listeners),
+        host_name=conf.host,
+        zone=conf.default_availability_zone,
+        cross_az_attach=conf.cinder.cross_az_attach,
+        settle_time=conf.cinder.settle_time,
+        max_repairs=conf.repair.max_repairs,
+    )

@@ -1,5 +1,0 @@
-"""The host's side of a volume: its device or its mount."""
-
-from computevol.host.adapter import BrickHost
-
-__all__ = ["BrickHost"]

@@ -1,5 +1,0 @@
-"""Nova's own table of mappings, in the database of one cell."""
-
-from computevol.nova.adapter import NovaTables
-
-__all__ = ["NovaTables"]

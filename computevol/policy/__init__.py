@@ -1,0 +1,1 @@
+"""Every decision. Nothing here can reach an adapter or a clock."""

@@ -1,0 +1,166 @@
+"""Proof before harm: is this disk, device or attachment that volume's?
+
+Nothing is unplugged, undefined, disconnected, unmounted or released unless
+``verdict`` says ``OURS``. A path, a LUN and a WWID are addresses, which arrays
+reuse, so an address alone proves nothing. Nor does the lack of a record.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+
+from computevol.model import Attachment, Disk, Row
+from computevol.policy import naming
+
+
+class Verdict(enum.Enum):
+    #: It is the named volume's, for the named instance, on this host.
+    OURS = enum.auto()
+    #: It is somebody else's, and is left alone while the request goes on.
+    ANOTHERS = enum.auto()
+    #: It may be either, so it stays, and so does all that it may need.
+    UNPROVEN = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class MappedDisk:
+    """A disk, set against a mapping that has its own disk on record."""
+
+    disk: Disk
+    #: Its source is where the mapping's connection info leads.
+    at_address: bool
+    #: Its source may as well lead to another volume.
+    ambiguous: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class FoundDisk(MappedDisk):
+    """A disk, set against a volume whose own disk is yet to be found."""
+
+    #: The volumes whose attachments here, for this instance, lead to it.
+    #: None if Cinder could not be read.
+    attached_as: frozenset[str] | None = frozenset()
+    #: The volumes whose rows in Nova's table have its device name.
+    recorded_as: frozenset[str] = frozenset()
+    #: Nova has begun to swap the volume for one that it has no row for.
+    swap_begun: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class FoundDevice:
+    """The device or the mount at a mapping's address."""
+
+    #: Another mapping or a guest needs it.
+    used: bool
+    #: This host's attachments that lead to it, newest first, less those of
+    #: the volume's other mappings. None if Cinder could not be read.
+    attachments: tuple[Attachment, ...] | None = ()
+
+
+def verdict(
+    row: Row, evidence: MappedDisk | FoundDevice | Attachment
+) -> Verdict:
+    if isinstance(evidence, FoundDisk):
+        return _found_disk(row, evidence)
+    if isinstance(evidence, MappedDisk):
+        return _mapped_disk(row, evidence)
+    if isinstance(evidence, FoundDevice):
+        return _device(row, evidence)
+    return _attachment(row, evidence)
+
+
+def bears(disk: Disk, volume_id: str) -> bool:
+    """Whether the disk's serial or alias names the volume."""
+    return disk.serial == volume_id or disk.alias == f"ua-{volume_id}"
+
+
+def marked(row: Row, disk: Disk) -> bool:
+    """Whether the disk has the alias or the serial that is on record."""
+    if disk.alias and disk.alias == row.alias:
+        return True
+    # A swapped disk and its first volume differ in the alias's suffix.
+    stem = f"ua-{row.serial}"
+    twins = all((a or "").startswith(stem) for a in (disk.alias, row.alias))
+    return bool(disk.serial) and disk.serial == row.serial and not twins
+
+
+def _mapped_disk(row: Row, found: MappedDisk) -> Verdict:
+    disk = found.disk
+    if not found.at_address:
+        return Verdict.ANOTHERS
+    if marked(row, disk):
+        return Verdict.OURS
+    named = naming.volume_named_by(disk) not in (None, row.volume_id)
+    if named and (found.ambiguous or row.volume_id not in disk.source):
+        return Verdict.ANOTHERS
+    return Verdict.UNPROVEN
+
+
+def _found_disk(row: Row, found: FoundDisk) -> Verdict:
+    disk, volume_id = found.disk, row.volume_id
+    # Unlike an address, a volume's id is never reused.
+    source_names_it = volume_id in disk.source
+    if bears(disk, volume_id):
+        if found.at_address or source_names_it:
+            return Verdict.OURS
+        return _with_another_source(volume_id, found)
+    named = naming.volume_named_by(disk)
+    if not found.at_address or (named and found.ambiguous):
+        return Verdict.ANOTHERS
+    if named in (found.attached_as or ()) and not source_names_it:
+        return Verdict.ANOTHERS
+    if named is None or named in found.recorded_as:
+        return Verdict.UNPROVEN
+    # A swapped disk keeps the serial of its first volume.
+    swapped = source_names_it or volume_id in found.recorded_as
+    return Verdict.OURS if swapped else Verdict.UNPROVEN
+
+
+def _with_another_source(volume_id: str, found: FoundDisk) -> Verdict:
+    """The disk bears the volume's serial, and Cinder does not lead to it."""
+    if found.attached_as is None:
+        return Verdict.UNPROVEN
+    if found.attached_as - {volume_id}:
+        # It was swapped. Nova's row stays the old one's until that has ended.
+        unfinished = volume_id in found.recorded_as
+        return Verdict.UNPROVEN if unfinished else Verdict.ANOTHERS
+    disk = found.disk
+    if found.swap_begun:
+        return Verdict.UNPROVEN
+    nameless = disk.kind == "block" and not naming.volume_in(disk.source)
+    return Verdict.OURS if nameless else Verdict.UNPROVEN
+
+
+def _device(row: Row, found: FoundDevice) -> Verdict:
+    if found.used:
+        return Verdict.ANOTHERS
+    if found.attachments is None:
+        return Verdict.UNPROVEN
+
+    def ours(each: Attachment) -> bool:
+        pair = (each.instance_id, each.volume_id)
+        asked_for = row.asked and pair == (row.instance_id, row.volume_id)
+        return each.id in row.held or bool(asked_for)
+
+    listed = found.attachments
+    if any(a.volume_id == row.volume_id and not ours(a) for a in listed):
+        return Verdict.ANOTHERS
+    # An address that two volumes seem to have has gone to the newer export.
+    return Verdict.OURS if not listed or ours(listed[0]) else Verdict.ANOTHERS
+
+
+def _attachment(row: Row, found: Attachment) -> Verdict:
+    if found.instance_id != row.instance_id:
+        return Verdict.ANOTHERS
+    # Another host's is among the surplus only once that host is fenced.
+    if found.id in row.surplus:
+        return Verdict.OURS
+    if fence := row.fence:
+        known = found.host is None and found.id in fence.attachment_ids
+        if not found.here and (known or found.host == fence.host):
+            return Verdict.OURS
+    if found.connected and found.here is False:
+        return Verdict.ANOTHERS
+    ours = found.here or found.id == row.attachment_id
+    return Verdict.OURS if ours else Verdict.UNPROVEN

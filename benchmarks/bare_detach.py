@@ -9,8 +9,7 @@ import cliff.app
 import cliff.lister  # noqa: F401
 import libvirt
 import sqlalchemy
-from cinderclient.client import SessionClient
-from keystoneauth1 import loading
+from keystoneauth1 import adapter, loading
 from oslo_concurrency import lockutils
 from oslo_config import cfg
 
@@ -39,7 +38,7 @@ with lockutils.lock(volume, external=True, lock_path=conf.state_path):
     )
     for flags in (0, libvirt.VIR_DOMAIN_XML_INACTIVE):
         assert volume not in domain.XMLDesc(flags)
-    cinder = SessionClient(session=session, service_type="block-storage")
+    cinder = adapter.LegacyJsonAdapter(session, service_type="block-storage")
     headers = {
         "X-Service-Token": service.get_token(session),
         "OpenStack-API-Version": "volume 3.69",

@@ -27,13 +27,11 @@ LEAST_WAIT = 5.0
 
 
 class KeyManager:
-    """``session`` gives a keystoneauth session with the service's auth."""
+    """``auth`` is our keystoneauth plugin, for a call that has no user's."""
 
-    def __init__(
-        self, conf: cfg.ConfigOpts, session: Callable[[], Any]
-    ) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, auth: Any) -> None:
         self._conf = conf
-        self._session = session
+        self._auth = auth
         self._api: Any = None
         self._lock = threading.Lock()
 
@@ -98,11 +96,11 @@ class KeyManager:
         api = self._castellan()
         from oslo_context.context import RequestContext
 
-        session = self._session
+        auth = call.auth or self._auth
 
         class Context(RequestContext):
             def get_auth_plugin(self) -> Any:
-                return call.auth or session().auth
+                return auth
 
         context = Context(request_id=call.request_id, overwrite=False)
         try:
@@ -126,8 +124,6 @@ def _translate(error: Exception, key_id: str) -> ComputeVolError:
     # castellan wraps whatever went wrong in an error of its own.
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, ComputeVolError):
-            return cause
         status = getattr(cause, "status_code", None) or getattr(
             cause, "http_status", None
         )

@@ -7,13 +7,14 @@ from typing import Any
 
 from oslo_config import cfg
 
-from computevol.adapters.cinder import CinderApi, Credentials
+from computevol.adapters.cinder import CinderApi
 from computevol.adapters.guest.adapter import LibvirtGuest
 from computevol.adapters.host import BrickHost
 from computevol.adapters.keys import KeyManager
 from computevol.adapters.locks import FileLocks
 from computevol.adapters.store import SqlStore
 from computevol.config import files as config
+from computevol.config.credentials import load_credentials
 from computevol.model import Event
 from computevol.parts import Parts
 
@@ -25,7 +26,8 @@ def build(
     libvirt_connection: Any = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Parts:
-    credentials = Credentials(conf, session)
+    with config.reading():
+        credentials = load_credentials(conf, session)
     listeners = [on_event] if on_event else []
     if conf.notifications.send_computevol_events:
         from computevol.adapters.notifications import Notifier
@@ -52,7 +54,7 @@ def build(
             libvirt_connection,
             config.cache_modes(conf),
         ),
-        keys=KeyManager(conf, credentials.session),
+        keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
         nova=nova,
         listeners=tuple(listeners),

@@ -73,7 +73,7 @@ def test_help_imports_nothing_heavy():
 
     assert run.code == 0 and "volume-attach" in run.stdout
     assert "computevol" in imported(run)
-    heavy = {"os_brick", "libvirt", "sqlalchemy", "cinderclient"}
+    heavy = {"os_brick", "libvirt", "sqlalchemy", "keystoneauth1"}
     assert not imported(run) & heavy
 
 

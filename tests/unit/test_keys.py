@@ -6,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from keystoneauth1 import session, token_endpoint
+from keystoneauth1 import token_endpoint
 
 from computevol.adapters.keys import FIXED_KEY_ID, KeyManager
 from computevol.model import Encryption
@@ -74,8 +74,8 @@ def make_keys(tmp_path, server):
         file = tmp_path / "computevol.conf"
         barbican = ["[barbican]", f"barbican_endpoint = {server.url}"]
         file.write_text("\n".join(["[key_manager]", *lines, *barbican]))
-        ours = session.Session(token_endpoint.Token(server.url, "ours"))
-        return KeyManager(make_conf(tmp_path, [str(file)]), lambda: ours)
+        ours = token_endpoint.Token(server.url, "ours")
+        return KeyManager(make_conf(tmp_path, [str(file)]), ours)
 
     return make_keys
 

@@ -36,6 +36,7 @@ class CinderApi:
         self._credentials = credentials
         self._host = host
         self._http = Http(credentials, calls)
+        self._request = self._http.request
 
     def close(self) -> None:
         self._credentials.close()
@@ -43,12 +44,6 @@ class CinderApi:
     @property
     def microversion(self) -> str:
         return f"3.{self._http.version}"
-
-    def _ask(
-        self, call: Call, method: str, path: str, body: Any = None
-    ) -> dict[str, Any]:
-        who = self._credentials.caller(call)
-        return self._http.request(call, who, method, path, body)
 
     def _home(self, call: Call, who: Identity) -> Home:
         return Home(self._credentials.endpoint(call), who.project_id)
@@ -112,18 +107,16 @@ class CinderApi:
             ) from None
 
     def _volume(self, call: Call, who: Identity, volume_id: str) -> Volume:
-        data = self._http.request(call, who, "GET", f"/volumes/{volume_id}")
-        with parse.shape():
-            home = self._home(call, who)
-            return parse.volume(data["volume"], home, self._host)
+        data = self._request(call, "GET", f"/volumes/{volume_id}", who=who)
+        home = self._home(call, who)
+        return parse.volume(data.get("volume"), home, self._host)
 
     def volume(self, call: Call, volume_id: str) -> Volume:
         return self._volume(call, self._credentials.caller(call), volume_id)
 
     def attachment(self, call: Call, attachment_id: str) -> Attachment:
-        data = self._ask(call, "GET", f"/attachments/{attachment_id}")
-        with parse.shape():
-            return parse.attachment(data["attachment"])
+        data = self._request(call, "GET", f"/attachments/{attachment_id}")
+        return parse.attachment(data.get("attachment"))
 
     def _pages(
         self,
@@ -139,11 +132,9 @@ class CinderApi:
         if who.admin:
             query["all_tenants"] = "1"
         while True:
-            marker = markers[-1] if markers else None
+            query["marker"] = markers[-1] if markers else None
             try:
-                data = self._http.request(
-                    call, who, "GET", path, None, marker=marker, **query
-                )
+                data = self._request(call, "GET", path, who=who, query=query)
             except NotFound as error:
                 if len(markers) < 2:
                     raise Unavailable(str(error), patience=2) from None
@@ -171,8 +162,7 @@ class CinderApi:
                 call, who, path, few=True,
                 volume_id=volume_id, attached_host=host,
             )  # fmt: skip
-            with parse.shape():
-                return [parse.attachment(each) for each in pages]
+            return [parse.attachment(each) for each in pages]
 
         found = listed("/attachments/detail")
         if not found:
@@ -200,8 +190,7 @@ class CinderApi:
 
     def _connected(self, data: dict[str, Any]) -> Attachment:
         """The status in the reply is from before the connect."""
-        with parse.shape():
-            found = parse.attachment(data["attachment"])
+        found = parse.attachment(data.get("attachment"))
         return dataclasses.replace(
             found, status="attaching", here=True, host=self._host
         )
@@ -215,37 +204,39 @@ class CinderApi:
         *,
         read_only: bool,
     ) -> Attachment:
+        mode = {"mode": "ro"} if read_only else {}
         body: dict[str, Any] = {
             "volume_uuid": volume_id,
             "instance_uuid": instance_id,
+            **mode,
         }
-        if read_only and self._http.version >= 54:
-            body["mode"] = "ro"
         if connector:
-            mode = {"mode": "ro"} if read_only else {}
             body["connector"] = {**connector, **mode}
-        data = self._ask(call, "POST", "/attachments", {"attachment": body})
+        data = self._request(
+            call, "POST", "/attachments", {"attachment": body}
+        )
         if connector:
             return self._connected(data)
-        with parse.shape():
-            return parse.attachment(data["attachment"])
+        return parse.attachment(data.get("attachment"))
 
     def update(
         self, call: Call, attachment_id: str, connector: Mapping[str, Any]
     ) -> Attachment:
         body = {"attachment": {"connector": dict(connector)}}
         path = f"/attachments/{attachment_id}"
-        return self._connected(self._ask(call, "PUT", path, body))
+        return self._connected(self._request(call, "PUT", path, body))
 
     def complete(self, call: Call, attachment_id: str) -> None:
         path = f"/attachments/{attachment_id}/action"
-        self._ask(call, "POST", path, {"os-complete": None})
+        self._request(call, "POST", path, {"os-complete": None})
 
     def delete(
         self, call: Call, attachment_id: str, volume_id: str, home: Home | None
     ) -> None:
         try:
-            data = self._ask(call, "DELETE", f"/attachments/{attachment_id}")
+            data = self._request(
+                call, "DELETE", f"/attachments/{attachment_id}"
+            )
         except NotFound as error:
             self._prove(call, self._credentials.caller(call), volume_id, home)
             raise VolumeAttachmentNotFound(str(error)) from None
@@ -256,7 +247,7 @@ class CinderApi:
         self, call: Call, volume_id: str, action: str, **body: Any
     ) -> dict[str, Any]:
         path = f"/volumes/{volume_id}/action"
-        return self._ask(call, "POST", path, {action: body})
+        return self._request(call, "POST", path, {action: body})
 
     def roll_detaching(self, call: Call, volume_id: str) -> None:
         self._act(call, volume_id, "os-roll_detaching")
@@ -281,14 +272,8 @@ class CinderApi:
         )  # fmt: skip
 
     def encryption(self, call: Call, volume_id: str) -> Encryption:
-        data = self._ask(call, "GET", f"/volumes/{volume_id}/encryption")
-        with parse.shape():
-            return Encryption(
-                provider=data["provider"],
-                key_id=data["encryption_key_id"],
-                cipher=data.get("cipher"),
-                key_size=data.get("key_size"),
-            )
+        data = self._request(call, "GET", f"/volumes/{volume_id}/encryption")
+        return parse.encryption(data)
 
     def create_volume(
         self,
@@ -313,13 +298,7 @@ class CinderApi:
             "metadata": {_MARK: mark},
         }
         body = {key: value for key, value in wanted.items() if value}
-        try:
-            data = self._ask(call, "POST", "/volumes", {"volume": body})
-        except Unavailable as error:
-            if "HTTP 404: " not in str(error):
-                raise
-            # It is the snapshot or the volume type that was not found.
-            raise Conflict(str(error).partition(", which")[0]) from None
+        data = self._request(call, "POST", "/volumes", {"volume": body})
         with parse.shape():
             return str(data["volume"]["id"])
 
@@ -345,7 +324,7 @@ class CinderApi:
     def delete_volume(self, call: Call, volume_id: str) -> None:
         with contextlib.suppress(NotFound):
             try:
-                self._ask(call, "DELETE", f"/volumes/{volume_id}")
+                self._request(call, "DELETE", f"/volumes/{volume_id}")
             except Conflict:
                 if self.volume(call, volume_id).status != "deleting":
                     raise
@@ -354,7 +333,9 @@ class CinderApi:
         self, call: Call, old_id: str, new_id: str, *, failed: bool
     ) -> str:
         try:
-            old = self._ask(call, "GET", f"/volumes/{old_id}").get("volume")
+            old = self._request(call, "GET", f"/volumes/{old_id}").get(
+                "volume"
+            )
             if old and old.get("migration_status") == "completing":
                 raise Waiting("Cinder is ending its migration")
             data = self._act(
@@ -395,8 +376,7 @@ class CinderApi:
             volume_id=volume_id,
             attached_host=self._host if here else None,
         ):
-            with parse.shape():
-                found = parse.attachment(each)
+            found = parse.attachment(each)
             if here:
                 found = dataclasses.replace(found, here=True, host=self._host)
             yield found
@@ -407,6 +387,4 @@ class CinderApi:
         who = self._admin(call)
         home = self._home(call, who)
         for each in self._pages(call, who, "/volumes/detail", status=status):
-            with parse.shape():
-                found = parse.volume(each, home, self._host)
-            yield found
+            yield parse.volume(each, home, self._host)

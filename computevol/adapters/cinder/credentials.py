@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import requests
-from keystoneauth1 import access, loading, session
+from keystoneauth1 import access, session
 from keystoneauth1 import exceptions as keystone
+from keystoneauth1.adapter import Adapter, LegacyJsonAdapter
 from keystoneauth1.plugin import AUTH_INTERFACE
-from oslo_config import cfg
+from keystoneauth1.service_token import ServiceTokenAuthWrapper
 
-from computevol.config import files as config
 from computevol.model.errors import ConfigurationError, Unsent
 from computevol.ports import Call
 
-DEFAULT_TIMEOUT = 60.0
 # A deadline cuts a read or a login short, but not below this.
 _SHORTEST_TIMEOUT = 10.0
 _PROJECT = re.compile(r"(?<=/v3)/[^/]+$")
@@ -38,103 +35,93 @@ class Identity:
         return "admin" in (self.roles or ())
 
 
+class _Session(session.Session):
+    """After a 401, keystoneauth logs in again and resends, through these."""
+
+    def invalidate(self, auth: Any = None) -> bool:
+        super().invalidate(auth)
+        return True  # also if another thread has just dropped the token
+
+    def get_auth_headers(self, auth: Any = None) -> dict[str, str]:
+        with _keystone():
+            return super().get_auth_headers(auth) or {}
+
+
+@dataclasses.dataclass(repr=False)
 class Credentials:
-    def __init__(self, conf: cfg.ConfigOpts, given: Any = None) -> None:
-        self._conf = conf
-        self._given = given
-        self._url: tuple[str, bool] | None = None
-        with config.reading():
-            for group in ("cinder", "service_user"):
-                loading.register_auth_conf_options(conf, group)
-                loading.register_session_conf_options(conf, group)
-            loading.register_adapter_conf_options(
-                conf, "cinder", include_deprecated=False
-            )
-            service = _from_section(conf, "service_user")
-            own = getattr(given, "auth", None) or _from_section(conf, "cinder")
-            self._configured = bool(own or service)
-            self._own = own or service or _from_environment()
-            sent = conf.service_user.send_service_user_token
-            self._service = service if sent else None
-            options = dict(conf.cinder)  # a bad value shows when it is read
-        self._timeout = options["timeout"] or DEFAULT_TIMEOUT
-        if self._timeout < 0:
-            raise ConfigurationError(
-                "give [cinder] timeout as seconds above 0"
-            )
+    #: Our auth plugin, and the one whose token is to be the service token.
+    own: Any
+    service_user: Any
+    service_roles: set[str]
+    #: Arguments of keystoneauth's ``Adapter``.
+    endpoint_filter: dict[str, Any]
+    #: It has the connections and the TLS settings.
+    base: session.Session
+    borrowed: bool
+    timeout: float
+    _url: str = ""
 
-    @functools.cached_property
-    def _base(self) -> session.Session:
-        if self._given is not None:
-            return self._given  # type: ignore[no-any-return]
-        made = loading.load_session_from_conf_options(self._conf, "cinder")
-        if not self._conf.cinder.cafile and os.environ.get("OS_CACERT"):
-            made.verify = made.verify and os.environ["OS_CACERT"]
-        size = self._conf.cinder.max_concurrent_calls
-        for scheme in ("http://", "https://"):
-            pool = session.TCPKeepAliveAdapter(pool_maxsize=size)
-            made.session.mount(scheme, pool)
-        return made
-
-    def session(self, call: Call | None = None) -> session.Session:
-        """Shares the connections, and has a timeout that suits the call."""
-        base = self._base
-        timeout = base.timeout or self._timeout
-        if call is not None:
-            timeout = min(timeout, max(call.remaining(), _SHORTEST_TIMEOUT))
-        return session.Session(
-            auth=self._own,
-            session=base.session,
-            verify=base.verify,
-            cert=base.cert,
-            timeout=timeout,
+    def session(self, call: Call) -> session.Session:
+        """Has a timeout that suits the call, and none of ``base``'s retries,
+        which would resend a POST."""
+        remaining = max(call.remaining(), _SHORTEST_TIMEOUT)
+        return _Session(
+            auth=self.own,
+            session=self.base.session,
+            verify=self.base.verify,
+            cert=self.base.cert,
+            timeout=min(self.timeout, remaining),
             user_agent="computevol",
         )
 
     def close(self) -> None:
-        if self._given is None and "_base" in vars(self):
-            self._base.session.close()
+        if not self.borrowed:
+            self.base.session.close()
 
     def _identify(self, call: Call, plugin: Any) -> Identity:
+        client = self.session(call)
         with _keystone():
-            if not hasattr(plugin, "get_access"):
-                project = plugin.get_project_id(self.session(call))
-                return Identity(plugin, project, None)
-            return _identity(plugin, plugin.get_access(self.session(call)))
+            if hasattr(plugin, "get_access"):
+                return _identity(plugin, plugin.get_access(client))
+            return Identity(plugin, plugin.get_project_id(client), None)
 
     def caller(self, call: Call) -> Identity:
         """Who makes the changes: the end user, or else we ourselves."""
-        if not (call.auth or self._own):
+        if call.auth is not None:
+            with _keystone(), _users_token():
+                if not call.auth.get_headers(self.session(call)):
+                    raise keystone.Unauthorized()
+        elif not self.own:
             raise ConfigurationError(
                 "there are no credentials for Cinder; set auth_type and its "
                 "options in [cinder] or [service_user], or OS_CLOUD, or the "
                 "OS_* variables"
             )
-        if call.auth is None:
-            return self._identify(call, self._own)
-        with _keystone(), _users_token():
-            call.auth.get_token(self.session(call))
-        return self._identify(call, call.auth)
+        return self._identify(call, call.auth or self.own)
+
+    def observer(self, call: Call) -> Identity:
+        """Who reads: an admin if we have one, as only an admin sees hosts."""
+        for plugin in (self.own, self.service_user):
+            if plugin and (found := self._identify(call, plugin)).admin:
+                return found
+        return self.caller(call)
+
+    def service(self, call: Call) -> Identity | None:
+        """Whose token lets Cinder delete an attachment that is in use."""
+        if plugin := self.service_user or self.own:
+            found = self._identify(call, plugin)
+            if found.roles is None or found.roles & self.service_roles:
+                return found
+        return None
 
     def validated(self, call: Call, who: Identity) -> Identity:
         """An end user as Keystone knows the token now. While Keystone is
         down, what it said at the login has to do."""
-        service = self.service(call)
+        service, client = self.service(call), self.session(call)
         if service is None or service.roles is None:
             return who  # there is no Keystone that we could ask
-        try:
-            with _keystone(), _users_token():
-                token = self._validate(call, service, who)
-        except Unsent:
-            if who.roles is None:
-                raise
-            return who
-        return _identity(who.plugin, token)
 
-    def _validate(self, call: Call, service: Identity, who: Identity) -> Any:
-        client = self.session(call)
-
-        def ask() -> Any:
+        def ask() -> Identity:
             reply = client.get(
                 "/auth/tokens?nocatalog&allow_expired=1",
                 auth=service.plugin,
@@ -142,88 +129,57 @@ class Credentials:
                 headers={"X-Subject-Token": who.plugin.get_token(client)},
                 log=False,
             )
-            return access.create(reply)
+            return _identity(who.plugin, access.create(reply))
 
         try:
-            return ask()
-        except keystone.NotFound:
-            if not who.plugin.invalidate():
+            with _keystone(), _users_token():
+                try:
+                    return ask()
+                except keystone.NotFound:
+                    if not who.plugin.invalidate():
+                        raise
+                    return ask()
+        except Unsent:
+            if who.roles is None:
                 raise
-            return ask()
-
-    def observer(self, call: Call) -> Identity:
-        """Who reads: an admin if we have one, as only an admin sees hosts."""
-        for plugin in (self._own, self._service):
-            if plugin and (found := self._identify(call, plugin)).admin:
-                return found
-        return self.caller(call)
-
-    def service(self, call: Call) -> Identity | None:
-        """Whose token lets Cinder delete an attachment that is in use."""
-        wanted = {r.lower() for r in self._conf.cinder.service_token_roles}
-        if plugin := self._service or self._own:
-            found = self._identify(call, plugin)
-            if found.roles is None or found.roles & wanted:
-                return found
-        return None
-
-    def headers(self, call: Call, who: Identity) -> dict[str, str]:
-        service = self.service(call)
-        with _keystone():
-            headers = dict(who.plugin.get_headers(self.session(call)) or {})
-            if service:
-                token = service.plugin.get_token(self.session(call))
-                headers["X-Service-Token"] = token
-        return headers
-
-    def log_in_again(self, who: Identity) -> None:
-        for plugin in (who.plugin, self._service or self._own):
-            if plugin:
-                plugin.invalidate()
+            return who
 
     def endpoint(self, call: Call) -> str:
         """Cinder's URL without a project id."""
-        return self._locate(call)[0]
+        self._url = self._url or self._look_up(call)
+        return _PROJECT.sub("", self._url)
 
-    def url(self, call: Call, who: Identity) -> str:
-        base, with_project = self._locate(call)
-        return f"{base}/{who.project_id}" if with_project else base
+    def adapter(self, call: Call, who: Identity) -> LegacyJsonAdapter:
+        """Sends to Cinder with ``who``'s token, and the service token."""
+        auth, url = who.plugin, self.endpoint(call)
+        if service := self.service(call):
+            auth = ServiceTokenAuthWrapper(auth, service.plugin)
+        if url != self._url:
+            # The URL needs the project id, which a bare token does not tell.
+            project = who.project_id or self.validated(call, who).project_id
+            url = f"{url}/{project or ''}"
+        return LegacyJsonAdapter(
+            self.session(call),
+            auth=auth,
+            service_type="block-storage",
+            endpoint_override=url.replace("%", "%%"),  # it is a template
+            global_request_id=call.request_id,
+        )
 
-    def _locate(self, call: Call) -> tuple[str, bool]:
-        if self._url is None:
-            options = self._conf.cinder
-            url = options.endpoint_override or options.endpoint_template
-            url = (url or self._from_catalog(call)).rstrip("/")
-            if not re.match(r"https?://[^/@]+(/|$)", url):
-                raise ConfigurationError(
-                    "Cinder's endpoint is not a plain http or https URL; "
-                    "check [cinder] endpoint_override"
-                )
-            base = _PROJECT.sub("", url)
-            self._url = base, base != url
-        return self._url
-
-    def _from_catalog(self, call: Call) -> str:
-        options = self._conf.cinder
-        kind, name, interface = (options.catalog_info + "::").split(":")[:3]
-        region = options.os_region_name or options.region_name
-        if not self._configured:
-            region = region or _environment_region()
+    def _look_up(self, call: Call) -> str:
+        catalog = Adapter(self.session(call), **self.endpoint_filter)
         with _keystone():
-            url = (self._own or call.auth).get_endpoint(
-                self.session(call),
-                service_type=options.service_type or kind,
-                service_name=options.service_name or name or None,
-                interface=options.valid_interfaces
-                or interface.removesuffix("URL")
-                or "public",
-                region_name=region,
-            )
+            url = catalog.get_endpoint(self.own or call.auth)
         if not url:
             raise ConfigurationError(
                 "the catalog has no Cinder; set [cinder] endpoint_override"
             )
-        return str(url)
+        if not re.match(r"https?://[^/@]+(/|$)", url):
+            raise ConfigurationError(
+                "Cinder's endpoint is not a plain http or https URL; "
+                "check [cinder] endpoint_override"
+            )
+        return url.rstrip("/")
 
 
 def _identity(plugin: Any, token: Any) -> Identity:
@@ -277,50 +233,3 @@ def _keystone() -> Iterator[None]:
         ) from None
     except OSError as error:
         raise ConfigurationError(f"{error}; check cafile") from None
-
-
-def _from_section(conf: cfg.ConfigOpts, group: str) -> Any:
-    try:
-        return loading.load_auth_from_conf_options(conf, group)
-    except keystone.AuthPluginException as error:
-        raise ConfigurationError(f"[{group}]: {error}") from None
-
-
-@functools.cache
-def _cloud(name: str) -> Any:
-    try:
-        from openstack import config as clouds
-    except ImportError:
-        raise ConfigurationError(
-            "OS_CLOUD needs openstacksdk; install computevol's 'clouds' "
-            "extra, or use the OS_* variables"
-        ) from None
-    try:
-        return clouds.OpenStackConfig().get_one(name)
-    except Exception as error:
-        raise ConfigurationError(
-            f"cannot use cloud {name!r} ({type(error).__name__}); check "
-            "OS_CLOUD and clouds.yaml"
-        ) from None
-
-
-def _environment_region() -> str | None:
-    if name := os.environ.get("OS_CLOUD"):
-        return _cloud(name).get_region_name() or None
-    return os.environ.get("OS_REGION_NAME")
-
-
-def _from_environment() -> Any:
-    if name := os.environ.get("OS_CLOUD"):
-        return _cloud(name).get_auth()
-    if not os.environ.get("OS_AUTH_URL"):
-        return None
-    try:
-        loader: Any = loading.get_plugin_loader(
-            os.environ.get("OS_AUTH_TYPE") or "password"
-        )
-        return loader.load_from_options_getter(
-            lambda option: os.environ.get(f"OS_{option.dest.upper()}")
-        )
-    except keystone.AuthPluginException as error:
-        raise ConfigurationError(f"the OS_* variables: {error}") from None

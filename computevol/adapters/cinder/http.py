@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import email.utils
 import re
 import sys
 import threading
-import time
 from typing import Any
 
 import requests
 import urllib3
-from cinderclient.client import SessionClient
 from keystoneauth1 import exceptions as keystone
 from oslo_utils import strutils
 
@@ -32,6 +29,7 @@ from computevol.ports import Call
 
 NEWEST = 69  # shared_targets can be null
 OLDEST = 44  # attachments can be completed
+_WITH_MODE = 54  # an attachment can be created read-only
 MAX_REPLY = 64 * 1024**2
 # Cinder answers 500 when its own call to the backend times out. Only the
 # time that it took tells that from a failure.
@@ -43,42 +41,65 @@ _MISSING = re.compile(
 
 class Http:
     def __init__(self, credentials: Credentials, calls: int) -> None:
-        self.credentials = credentials
+        self._credentials = credentials
         #: The minor part of the microversion. Cinder's 406 lowers it.
         self.version = NEWEST
+        # keystoneauth's ``concurrency`` lets one call too many through.
         self._slots = threading.BoundedSemaphore(calls)
 
     def request(
         self,
         call: Call,
-        who: Identity,
         method: str,
         path: str,
         body: dict[str, Any] | None = None,
-        **query: str | None,
+        *,
+        who: Identity | None = None,
+        query: dict[str, str | None] | None = None,
     ) -> dict[str, Any]:
-        """Raises NotFound only for Cinder's own word on a volume or an
-        attachment."""
-        params = {key: value for key, value in query.items() if value}
-        logged_in_again = False
+        """As the caller, unless ``who`` is given. Raises NotFound only for
+        Cinder's own word on a volume or an attachment."""
+        who = who or self._credentials.caller(call)
         while True:
             version = self.version
+            if body and version < _WITH_MODE:
+                body.get("attachment", {}).pop("mode", None)
             with self._slots:
-                started = time.monotonic()
-                reply, data = self._send(call, who, method, path, body, params)
-                slow = time.monotonic() - started > _PROMPT_SECONDS
-            if reply.status_code == 401 and not logged_in_again:
-                self.credentials.log_in_again(who)
-                logged_in_again = True
-            elif reply.status_code == 406 and self._negotiate(data, version):
-                if body and self.version < 54:
-                    body.get("attachment", {}).pop("mode", None)
-            elif reply.status_code >= 300:
-                raise _refusal(reply, data, writes=method != "GET", slow=slow)
-            elif reply.content and not isinstance(data, dict):
-                raise not_cinder()
-            else:
-                return data or {}
+                reply, data = self._send(
+                    call, who, method, path,
+                    json=body, params=query, microversion=f"3.{version}",
+                )  # fmt: skip
+            if reply.status_code != 406 or not self._negotiate(data, version):
+                break
+        if reply.status_code >= 300:
+            raise _refusal(reply, data, writes=method != "GET")
+        if reply.content and not isinstance(data, dict):
+            raise not_cinder()
+        return data or {}
+
+    def _send(
+        self, call: Call, who: Identity, method: str, path: str, **more: Any
+    ) -> tuple[requests.Response, Any]:
+        cinder = self._credentials.adapter(call, who)
+        if writes := method != "GET":
+            # A change that is cut short may land late, so it never is.
+            more["timeout"] = self._credentials.timeout
+        earlier = sys.exc_info()[1]
+        try:
+            return cinder.request(
+                path,
+                method,
+                headers={"Accept-Language": "en"},  # a 404 is told by its text
+                raise_exc=False,
+                redirect=False,
+                log=False,  # connection info holds passwords
+                stream=True,
+                hooks={"response": _read_bounded},
+                **more,
+            )
+        except (keystone.ClientException, OSError) as error:
+            url = self._credentials.endpoint(call)
+            raise _no_reply(error, earlier, url, writes=writes) from None
 
     def _negotiate(self, data: object, tried: int) -> bool:
         found = re.search(r"[Mm]aximum is 3\.(\d+)", _fault(data)[1])
@@ -91,46 +112,6 @@ class Http:
             )
         self.version = int(found[1])
         return True
-
-    def _send(
-        self,
-        call: Call,
-        who: Identity,
-        method: str,
-        path: str,
-        body: dict[str, Any] | None,
-        params: dict[str, str],
-    ) -> tuple[requests.Response, Any]:
-        headers = self.credentials.headers(call, who) | {
-            "OpenStack-API-Version": f"volume 3.{self.version}",
-            "Accept-Language": "en",  # the kind of a 404 is in its text
-        }
-        url = self.credentials.url(call, who)
-        earlier = sys.exception()
-        client = SessionClient(
-            # A change that is cut short may land late, so it never is.
-            session=self.credentials.session(
-                call if method == "GET" else None
-            ),
-            global_request_id=call.request_id,
-        )
-        try:
-            reply, data = client.request(
-                url + path,
-                method,
-                headers=headers,
-                params=params,
-                json=body,
-                raise_exc=False,
-                redirect=False,
-                log=False,  # connection details hold passwords
-                stream=True,
-                hooks={"response": _read_bounded},
-            )
-        except (keystone.ClientException, OSError) as error:
-            causes = _causes(error, earlier)
-            raise _no_reply(causes, url, writes=method != "GET") from None
-        return reply, data
 
 
 def _read_bounded(reply: requests.Response, **_: object) -> None:
@@ -152,22 +133,18 @@ def not_cinder() -> Unavailable:
     )
 
 
-def _causes(
-    error: BaseException | None, earlier: BaseException | None
-) -> list[BaseException]:
-    """Up to ``earlier``, which the caller was handling, and is not ours."""
-    found = []
-    while error is not None and error is not earlier:
-        found.append(error)
-        error = error.__cause__ or error.__context__
-    return found
-
-
 def _no_reply(
-    causes: list[BaseException], url: str, *, writes: bool
+    error: Exception, earlier: object, url: str, *, writes: bool
 ) -> ComputeVolError:
-    def caused_by(*kinds: type[BaseException]) -> bool:
-        return any(isinstance(cause, kinds) for cause in causes)
+    """``earlier`` is an error that the caller was handling, and not ours."""
+
+    def caused_by(*kinds: type[Exception]) -> bool:
+        cause: BaseException | None = error
+        while cause is not None and cause is not earlier:
+            if isinstance(cause, kinds):
+                return True
+            cause = cause.__cause__ or cause.__context__
+        return False
 
     if caused_by(urllib3.exceptions.ConnectTimeoutError):  # or refused
         return Unsent(
@@ -202,7 +179,7 @@ def _fault(data: object) -> tuple[str, str]:
 
 
 def _refusal(
-    reply: requests.Response, data: object, *, writes: bool, slow: bool
+    reply: requests.Response, data: object, *, writes: bool
 ) -> ComputeVolError:
     status, (name, text) = reply.status_code, _fault(data)
     said = f"Cinder answered HTTP {status}" + (f": {text}" if text else "")
@@ -210,6 +187,8 @@ def _refusal(
         said += f" ({request_id[:60]})"
     if status == 404 and name == "itemNotFound" and _MISSING.match(text):
         return NotFound(f"{text} in Cinder; check the id, and the project")
+    if status == 404 and text and reply.url.endswith("/volumes"):
+        return Conflict(said)  # a new volume's snapshot or type is missing
     if status == 404 or status < 400:
         return Unavailable(
             f"{said}, which says nothing of the volume; check Cinder's URL, "
@@ -220,6 +199,7 @@ def _refusal(
             f"{said}; check the credentials, and that [service_user] has a "
             "role from Cinder's service_token_roles"
         )
+    slow = reply.elapsed.total_seconds() > _PROMPT_SECONDS
     if status == 504 or (status >= 500 and slow):
         late = Unanswered if writes else Unavailable
         return late(f"{said}; check its backend", patience=UNTIL_DEADLINE)
@@ -237,11 +217,8 @@ def _refusal(
 
 
 def _retry_after(reply: requests.Response) -> float | None:
-    value = reply.headers.get("Retry-After", "").strip()
-    if value.isascii() and value.isdigit():
-        return float(value) or None
+    value = reply.headers.get("Retry-After", "")
     try:
-        wait = email.utils.parsedate_to_datetime(value).timestamp()
-    except ValueError:
+        return urllib3.Retry().parse_retry_after(value) or None
+    except (urllib3.exceptions.InvalidHeader, ValueError):
         return None
-    return max(wait - time.time(), 0) or None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from computevol.adapters.cinder.http import not_cinder
-from computevol.model import Attachment, Connection, Home, Volume
+from computevol.model import Attachment, Connection, Encryption, Home, Volume
 
 
 @contextlib.contextmanager
@@ -19,7 +19,8 @@ def shape() -> Iterator[None]:
         raise not_cinder() from None
 
 
-def attachment(data: dict[str, Any]) -> Attachment:
+@shape()
+def attachment(data: Any) -> Attachment:
     details = dict(data.get("connection_info") or {})
     protocol = details.pop("driver_volume_type", None)
     if isinstance(details.get("data"), dict):
@@ -33,7 +34,8 @@ def attachment(data: dict[str, Any]) -> Attachment:
     )
 
 
-def volume(data: dict[str, Any], home: Home, host: str) -> Volume:
+@shape()
+def volume(data: Any, home: Home, host: str) -> Volume:
     project = data.get("os-vol-tenant-attr:tenant_id") or home.project_id
     read_only = (data.get("metadata") or {}).get("readonly", "")
     return Volume(
@@ -61,4 +63,14 @@ def volume(data: dict[str, Any], home: Home, host: str) -> Volume:
             )
             for each in data["attachments"]
         ),
+    )
+
+
+@shape()
+def encryption(data: Any) -> Encryption:
+    return Encryption(
+        provider=data["provider"],
+        key_id=data["encryption_key_id"],
+        cipher=data.get("cipher"),
+        key_size=data.get("key_size"),
     )

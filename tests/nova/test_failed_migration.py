@@ -6,6 +6,7 @@ from tests.lab.advice import follow_all
 from tests.lab.command import HOST
 from tests.lab.places import everything
 
+slow = pytest.mark.slow
 THERE = "compute-2"
 
 
@@ -20,11 +21,7 @@ def theirs(cloud, stopped, volume):
     return made["id"]
 
 
-@pytest.fixture(
-    params=[
-        "released",
-    ]
-)
+@pytest.fixture(params=["released", pytest.param("attached", marks=slow)])
 def moved(request, cloud, stopped, volume, theirs):
     """The guest runs there, and Nova still names this host.
 
@@ -38,12 +35,7 @@ def moved(request, cloud, stopped, volume, theirs):
     stopped.guest.remove()
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        [],
-    ],
-)
+@pytest.mark.parametrize("flags", [[], pytest.param(["--force"], marks=slow)])
 def test_the_export_stays_until_that_host_is_fenced(
     cloud, stopped, volume, operator, moved, flags
 ):
@@ -75,12 +67,21 @@ def test_audit_says_that_the_guest_may_be_there(
     assert (everything(cloud, [], [volume]), stopped.rows()) == before
 
 
-@pytest.mark.parametrize(
-    "boot_index",
-    [
-        0,
-    ],
-)
+@slow
+@pytest.mark.parametrize("verb", ["volume-refresh", "volume-detach"])
+def test_naming_the_attachment_or_refreshing_is_no_fence(
+    cloud, stopped, volume, operator, theirs, moved, verb
+):
+    flags = ["--attachment", theirs] * (verb == "volume-detach")
+    before = everything(cloud, [], [volume]), stopped.rows()
+
+    run = operator(verb, stopped.id, volume, *flags)
+
+    assert (everything(cloud, [], [volume]), stopped.rows()) == before
+    assert run.ended == (1, "failed")
+
+
+@pytest.mark.parametrize("boot_index", [0, pytest.param(None, marks=slow)])
 def test_a_refresh_is_refused_whole_or_done_whole(
     cloud, stopped, volume, operator, theirs, boot_index
 ):
@@ -103,3 +104,24 @@ def test_a_refresh_is_refused_whole_or_done_whole(
     assert row["attachment_id"] == attachment["id"]
     assert (cloud.status(volume), cloud.exports(volume)) == ("in-use", [HOST])
     assert stopped.guest.has_disk(volume)
+
+
+@slow
+def test_a_reboot_keeps_the_disk_after_a_refused_refresh(
+    stopped, volume, operator, theirs
+):
+    operator("volume-refresh", stopped.id, volume, "--timeout", 10)
+    stopped.hard_reboot()
+    assert [disk.serial for disk in stopped.guest.live_disks()] == [volume]
+
+
+@slow
+def test_a_detach_here_leaves_the_other_hosts_attachment(
+    cloud, stopped, volume, operator, theirs
+):
+    stopped.set_rows(attachment_id=theirs)
+
+    operator("volume-detach", stopped.id, volume)
+
+    assert theirs in [each["id"] for each in cloud.attachments(volume)]
+    assert THERE in cloud.exports(volume)

@@ -2,7 +2,12 @@
 
 import pytest
 
-from tests.lab.tuning import tune
+from computevol import Pending
+from tests.lab.advice import follow_all
+from tests.lab.guest import CONFIG
+from tests.lab.tuning import settings, tune
+
+slow = pytest.mark.slow
 
 
 @pytest.fixture
@@ -28,6 +33,9 @@ def watched(cloud, proxy, stopped, volume, operator):
     [
         ("detach", {}, False),
         ("refresh", {}, False),
+        pytest.param("detach", {"force": True}, False, marks=slow),
+        pytest.param("detach", {}, True, marks=slow),
+        pytest.param("refresh", {}, True, marks=slow),
     ],
 )
 def test_its_row_never_names_a_deleted_attachment(
@@ -43,6 +51,37 @@ def test_its_row_never_names_a_deleted_attachment(
     assert ("DELETE", True) in sound
 
 
+@slow
+@pytest.mark.parametrize("verb", ["detach", "refresh"])
+def test_nor_while_another_host_is_fenced(
+    cloud, stopped, volume, watched, verb
+):
+    manager, sound = watched
+    theirs = cloud.create_attachment(
+        volume, stopped.id, host="b", complete=True
+    )
+    stopped.set_rows(attachment_id=theirs["id"])
+
+    assert getattr(manager, verb)(stopped.id, volume, fenced="b").error is None
+
+    assert [moment for moment, whole in sound if not whole] == []
+    assert "b" not in cloud.exports(volume)
+
+
+@slow
+def test_a_reboot_after_a_refresh_that_the_array_cut_short(
+    cloud, stopped, volume, watched
+):
+    manager, sound = watched
+    with cloud.array_fault(volume, "connect", "fail"), pytest.raises(Pending):
+        manager.refresh(stopped.id, volume, timeout=5)
+
+    assert [moment for moment, whole in sound if not whole] == []
+    assert [each.error for each in manager.recover()] == [None]
+    stopped.hard_reboot()
+    assert [disk.serial for disk in stopped.guest.live_disks()] == [volume]
+
+
 @pytest.fixture
 def tuned(request, tmp_path, stopped, volume):
     stopped.attach(volume)
@@ -55,7 +94,12 @@ def tuned(request, tmp_path, stopped, volume):
     return disk
 
 
-@pytest.mark.parametrize("tuned", ["sata-cdrom"], indirect=True)
+def disks(*kinds, quick=None):
+    marked = [pytest.param(k, marks=[slow] * (k != quick)) for k in kinds]
+    return pytest.mark.parametrize("tuned", marked, indirect=True)
+
+
+@disks("sata-cdrom", "scsi-cdrom", "virtio", quick="sata-cdrom")
 def test_a_refresh_keeps_all_of_the_disk(stopped, volume, operator, tuned):
     (old,) = stopped.rows()
 
@@ -68,4 +112,35 @@ def test_a_refresh_keeps_all_of_the_disk(stopped, volume, operator, tuned):
     (new,) = stopped.rows()
     changed = {name for name in old if old[name] != new[name]}
     assert changed <= {"attachment_id", "connection_info", "updated_at"}
+    assert operator.findings() == []
+
+
+@disks("sata-cdrom", "scsi-cdrom", "virtio")
+def test_a_repair_of_live_only(stopped, operator, tuned):
+    guest = stopped.guest
+    guest.power_on(wait=False)
+    stopped.set(vm_state="active", power_state=1)
+    guest.unplug(tuned.target, live=False)
+
+    with operator.manager() as manager:
+        assert [f.name for f in follow_all(manager, operator)] == ["live-only"]
+
+    assert list(map(settings, guest.saved_disks()[1:])) == [settings(tuned)]
+    assert operator.findings() == []
+
+
+@disks("scsi-cdrom", "virtio")
+def test_a_repair_of_saved_only(stopped, operator, tuned):
+    guest = stopped.guest
+    guest.unplug(tuned.target, live=False)
+    guest.power_on(wait=False)
+    stopped.set(vm_state="active", power_state=1)
+    guest.domain.attachDeviceFlags(tuned.xml, CONFIG)
+
+    with operator.manager() as manager:
+        assert [f.name for f in follow_all(manager, operator)] == [
+            "saved-only"
+        ]
+
+    assert list(map(settings, guest.live_disks()[1:])) == [settings(tuned)]
     assert operator.findings() == []

@@ -5,6 +5,8 @@ import pytest
 from tests.lab.advice import follow_all
 from tests.lab.places import everything
 
+slow = pytest.mark.slow
+
 
 def a_swap_dies(cloud, server, volume):
     """These are all that Nova's API does before it calls the host."""
@@ -12,10 +14,34 @@ def a_swap_dies(cloud, server, volume):
     cloud.create_attachment(cloud.create_volume(), server.id)
 
 
+def an_admin_resets_it(cloud, server, volume):
+    cloud.action(volume, "os-reset_status", {"status": "detaching"})
+
+
+def a_root_volume_is_reset(cloud, server, volume):
+    server.set_rows(boot_index=0)
+    an_admin_resets_it(cloud, server, volume)
+
+
+def a_swap_dies_after_another_volumes_detach(cloud, server, volume):
+    other = cloud.create_volume()
+    server.attach(other)
+    server.crash("detach", other, "os-begin_detaching")
+    cloud.action(other, "os-roll_detaching")
+    server.detach(other)
+    a_swap_dies(cloud, server, volume)
+
+
 @pytest.mark.parametrize(
     ("cause", "how"),
     [
         (a_swap_dies, "repair"),
+        pytest.param(a_swap_dies, "advice", marks=slow),
+        pytest.param(an_admin_resets_it, "repair", marks=slow),
+        pytest.param(a_root_volume_is_reset, "advice", marks=slow),
+        pytest.param(
+            a_swap_dies_after_another_volumes_detach, "repair", marks=slow
+        ),
     ],
 )
 def test_the_guest_keeps_its_disk(
@@ -36,3 +62,16 @@ def test_the_guest_keeps_its_disk(
     assert server.guest.read(volume) == "mine"
     assert state(volume) == "attached"
     assert operator.findings(volume_id=volume) == []
+
+
+@slow
+def test_a_stopped_guest_keeps_its_disk(cloud, stopped, volume, operator):
+    stopped.attach(volume)
+    before = everything(cloud, [stopped.guest], [volume]), stopped.volumes()
+    an_admin_resets_it(cloud, stopped, volume)
+
+    with operator.manager() as manager:
+        follow_all(manager, operator)
+
+    after = everything(cloud, [stopped.guest], [volume]), stopped.volumes()
+    assert after == before

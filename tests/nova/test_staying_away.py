@@ -156,7 +156,7 @@ def copy_tables(source, url):
 @slow
 def test_mariadb(server, cloud, volume, make_operator, mariadb, state):
     server.attach(volume)
-    server.crash("detach", volume, "os-begin_detaching")
+    server.crash("detach", volume, "persistent")
     stranded = state(volume)
     url = mariadb.create_database()
     copy_tables(f"sqlite:///{server.peer.database}", url)

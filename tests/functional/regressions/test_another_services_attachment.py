@@ -15,10 +15,7 @@ def container():
 
 
 @pytest.mark.parametrize(
-    "complete",
-    [
-        True,
-    ],
+    "complete", [True, pytest.param(False, marks=pytest.mark.slow)]
 )
 def test_it_goes_only_when_a_person_names_it(
     cloud, manager, command, container, volume, complete
@@ -38,6 +35,23 @@ def test_it_goes_only_when_a_person_names_it(
     meant = finding.next_command.replace(" --dry-run", "")
     assert paste(command, meant).code == 0
     assert (cloud.status(volume), cloud.exports(volume)) == ("available", [])
+
+
+@pytest.mark.slow
+def test_a_guest_and_a_container_share_a_volume(
+    cloud, manager, command, container, stopped
+):
+    volume = cloud.create_volume("file-multiattach")
+    made = cloud.create_attachment(volume, container, host=HOST, complete=True)
+    manager.attach(stopped.id, volume)
+    before = everything(cloud, [stopped], [volume])
+
+    follow_all(manager, command)
+    assert everything(cloud, [stopped], [volume]) == before
+
+    manager.detach(stopped.id, volume)
+    assert [each["id"] for each in cloud.attachments(volume)] == [made["id"]]
+    assert (stopped.saved_disks(), cloud.exports(volume)) == ([], [HOST])
 
 
 def test_repair_releases_that_of_a_domain_here_with_no_disk(

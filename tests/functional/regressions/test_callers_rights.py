@@ -1,15 +1,18 @@
 """An agent passes its user's ``auth``, and that user may not do this."""
 
 import contextlib
+import functools
 
 import pytest
 from keystoneauth1 import plugin, service_token, token_endpoint
 from keystoneauth1.identity import access, v3
 
 import computevol
-from computevol import ConfigurationError, Unavailable
+from computevol import ConfigurationError, Conflict, NotFound, Unavailable
 from tests.lab import Proxy
-from tests.lab.places import NOWHERE, OWED, everything
+from tests.lab.places import ATTACHED, NOWHERE, OWED, everything
+
+slow = pytest.mark.slow
 
 
 class Forwarded(plugin.BaseAuthPlugin):
@@ -32,12 +35,22 @@ class Forwarded(plugin.BaseAuthPlugin):
         return self._inner.get_project_id(session, **options)
 
 
+PLUGINS = (
+    "password",
+    "token",
+    "bare-token",
+    "access-info",
+    "middleware",
+    "with-service-token",
+)
 STRANGERS = (
     ("nobody", "bare-token"),
     ("other", "bare-token"),
     ("other", "password"),
     ("reader", "password"),
 )
+#: An attach may also find no such volume, or be told that it is in use.
+REFUSAL = (ConfigurationError, Conflict, NotFound)
 
 
 @pytest.fixture
@@ -156,6 +169,8 @@ def test_a_detach_with_no_mapping(manager, lost, refused, stopped, volume):
     "verb",
     [
         "disconnect",
+        pytest.param("refresh", marks=slow),
+        pytest.param("extend", marks=slow),
     ],
 )
 def test_other_changes(manager, refused, stopped, volume, verb):
@@ -168,6 +183,95 @@ def test_a_teardown(manager, refused, stopped, volume):
     manager.attach(stopped.id, volume, delete_on_termination=True)
     stopped.remove()
     refused(ConfigurationError, [], [volume], manager.teardown, stopped.id)
+
+
+@slow
+@pytest.mark.parametrize("project", ["demo", "other"])
+def test_a_swap(cloud, manager, refused, guest, volume, project):
+    """Another project must not get the data copied to a volume of its own."""
+    both = volume, cloud.create_volume(user=project)
+    manager.attach(guest.id, volume)
+    guest.write(volume, "mine")
+    refused(REFUSAL, [guest], both, manager.swap, guest.id, *both)
+    with cloud.path(both[1]).open("rb") as data:
+        assert data.read(4) == bytes(4)
+
+
+@slow
+@pytest.mark.parametrize("earlier", [None, "reserve", "connect", "attach"])
+def test_an_attach(manager, refused, stopped, volume, earlier):
+    if earlier:
+        getattr(manager, earlier)(stopped.id, volume)
+    refused(REFUSAL, [stopped], [volume], manager.attach, stopped.id, volume)
+
+
+@slow
+def test_other_changes_with_no_mapping(
+    cloud, manager, lost, auth_of, refused, unchanged, stopped, volume
+):
+    new = cloud.create_volume()
+    lost.attach(stopped.id, volume)
+    for call, *volumes in [
+        (manager.disconnect, volume),
+        (manager.refresh, volume),
+        (manager.extend, volume),
+        (manager.swap, volume, new),
+        (manager.attach, volume),
+    ]:
+        refused(REFUSAL, [stopped], volumes, call, stopped.id, *volumes)
+    stopped.remove()
+    with unchanged([], [volume]):
+        for caller in STRANGERS:
+            assert manager.teardown(stopped.id, auth=auth_of(*caller)) == []
+
+
+@slow
+def test_a_pending_release_is_not_theirs_to_finish_or_drop(
+    proxy, manager, auth_of, places, stopped, volume
+):
+    ids = stopped.id, volume
+    manager.attach(*ids)
+    proxy.on("DELETE", status=500)
+    manager.detach(*ids)
+    for call in (
+        functools.partial(manager.detach, *ids, forget=True),
+        functools.partial(manager.detach, *ids),
+        functools.partial(manager.attach, *ids),
+        functools.partial(manager.reconnect, stopped.id),
+    ):
+        for caller in STRANGERS:
+            error = error_of(call, auth=auth_of(*caller))
+            assert places(stopped, volume) == OWED, (call, caller)
+            assert isinstance(error, REFUSAL), (call, caller)
+
+    assert [each.outcome for each in manager.recover()] == ["detached"]
+
+
+@pytest.mark.parametrize("kind", PLUGINS)
+@pytest.mark.parametrize("cinder", ["up", "down"])
+@slow
+def test_each_kind_of_plugin(
+    proxy, manager, auth_of, unchanged, places, stopped, volume, kind, cinder
+):
+    weather = proxy.outage if cinder == "down" else contextlib.nullcontext
+    manager.attach(stopped.id, volume, auth=auth_of("demo", kind))
+
+    def detach(user):
+        auth = auth_of(user, kind)
+        with weather():
+            return error_of(
+                manager.detach, stopped.id, volume, auth=auth, timeout=3
+            )
+
+    for user in ["other", "reader"] + ["revoked"] * (kind != "password"):
+        with unchanged([stopped], [volume]):
+            error = detach(user)
+        assert isinstance(error, ConfigurationError), user
+
+    detach("demo")
+    assert stopped.saved_disks() == []
+    manager.recover()
+    assert places(stopped, volume) == NOWHERE
 
 
 def test_while_cinder_is_down_only_the_owner_frees_the_guest(
@@ -201,6 +305,18 @@ def test_while_keystone_is_down_too_no_user_can_be_checked(
             assert isinstance(error, Unavailable), caller
 
 
+@slow
+def test_our_own_detach_needs_neither_cinder_nor_keystone(
+    proxy, keystone, manager, make_manager, places, stopped, volume
+):
+    manager.attach(stopped.id, volume)
+    via = {"auth_url": keystone.url}
+    restarted = make_manager(cinder=via, service_user=via)
+    with proxy.outage(), keystone.outage():
+        restarted.detach(stopped.id, volume, timeout=3)
+    assert places(stopped, volume) == OWED
+
+
 def test_a_detach_that_cinder_forbids_late_waits_for_a_new_request(
     cloud, proxy, manager, auth_of, places, stopped, volume
 ):
@@ -217,3 +333,35 @@ def test_a_detach_that_cinder_forbids_late_waits_for_a_new_request(
     assert all(each.error for each in results)
     assert manager.detach(stopped.id, volume, auth=owner).outcome == "detached"
     assert places(stopped, volume) == NOWHERE
+
+
+@slow
+@pytest.mark.parametrize("path", ["^/attachments$", "^/attachments/.*/action"])
+def test_an_attach_that_cinder_forbids_late_is_not_finished(
+    cloud, proxy, manager, auth_of, places, stopped, volume, path
+):
+    owner = auth_of("demo", "password")
+    proxy.on("POST", path, status=403)
+    assert error_of(manager.attach, stopped.id, volume, auth=owner)
+
+    manager.recover()
+    manager.repair()
+
+    assert places(stopped, volume) == NOWHERE
+    manager.attach(stopped.id, volume, auth=owner)
+    assert places(stopped, volume) == ATTACHED.but(live=())
+
+
+@slow
+def test_a_teardown_deletes_no_volume_that_cinder_forbids(
+    cloud, proxy, manager, auth_of, stopped, volume
+):
+    manager.attach(stopped.id, volume, delete_on_termination=True)
+    stopped.remove()
+    proxy.on("DELETE", "^/volumes/", status=403)
+    manager.teardown(stopped.id, auth=auth_of("demo", "password"))
+
+    manager.recover()
+    manager.repair()
+
+    assert cloud.status(volume) == "available"

@@ -5,6 +5,8 @@ import pytest
 from tests.lab.guest import CONFIG
 from tests.lab.tuning import settings, tune
 
+slow = pytest.mark.slow
+
 
 @pytest.fixture
 def tuned(tmp_path, manager, stopped, volume):
@@ -29,6 +31,26 @@ def test_a_refresh_changes_only_the_source(
 
     _, disk = stopped.saved_disks()
     assert (disk.source, settings(disk)) == (str(moved), settings(tuned))
+
+
+@slow
+def test_a_refresh_that_recover_finishes(
+    proxy, make_manager, stopped, volume, tuned, command
+):
+    proxy.on("PUT", "^/attachments/", status=503, times=None)
+    run = command.json("volume-refresh", stopped.id, volume, "--timeout", 2)
+    assert run.ended == (3, "pending")
+    proxy.clear()
+
+    assert [each.error for each in make_manager().recover()] == [None]
+
+    assert stopped.saved_disks()[1].xml == tuned.xml
+
+
+@slow
+def test_a_reconnect(manager, stopped, tuned):
+    assert [each.error for each in manager.reconnect(stopped.id)] == [None]
+    assert stopped.saved_disks()[1].xml == tuned.xml
 
 
 def test_a_repair_of_live_only(manager, stopped, tuned):

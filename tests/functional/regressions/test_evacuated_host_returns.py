@@ -30,10 +30,7 @@ def test_every_reconnect_says_not_to_start_it(
 
 
 @pytest.mark.parametrize(
-    "verb",
-    [
-        "recover",
-    ],
+    "verb", ["recover", pytest.param("repair", marks=pytest.mark.slow)]
 )
 def test_the_stale_domain_never_gets_the_volume_back(
     cloud, evacuated, stopped, volume, verb
@@ -46,3 +43,13 @@ def test_the_stale_domain_never_gets_the_volume_back(
 
     assert cloud.attachments(volume) == cloud.exports(volume) == []
     assert cloud.status(volume) == "available"
+
+
+@pytest.mark.slow
+def test_a_recover_at_start_up_does_not_hide_it(evacuated, stopped):
+    source, _ = evacuated
+    source.recover(timeout=5)
+
+    (result,) = source.reconnect(stopped.id, timeout=5)
+
+    assert isinstance(result.error, computevol.VolumeAttachmentNotFound)

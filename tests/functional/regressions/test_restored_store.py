@@ -8,6 +8,8 @@ import pytest
 from tests.lab.advice import follow_all
 from tests.lab.places import ATTACHED, NOWHERE, everything
 
+slow = pytest.mark.slow
+
 
 def copy(source, target):
     with (
@@ -46,6 +48,9 @@ def restore(tmp_path, proxy, manager, guest, volume):
     ("during", "verb"),
     [
         ("detach-pending", "recover"),
+        pytest.param("detach-pending", "repair", marks=slow),
+        pytest.param("release-pending", "recover", marks=slow),
+        pytest.param("release-pending", "repair", marks=slow),
     ],
 )
 def test_the_old_detach_spares_the_new_attachment(
@@ -65,10 +70,53 @@ def test_the_old_detach_spares_the_new_attachment(
     assert places(guest, volume) == ATTACHED
 
 
+@slow
+@pytest.mark.parametrize("during", ["detach-pending", "release-pending", None])
+def test_the_advice_spares_the_new_attachment(
+    cloud, manager, command, places, guest, volume, restore, during
+):
+    restore(during)
+    before = everything(cloud, [guest], [volume])
+
+    assert follow_all(manager, command)
+
+    assert everything(cloud, [guest], [volume]) == before
+    assert places(guest, volume) == ATTACHED
+
+
+@slow
+def test_the_new_disk_stays_while_cinder_is_down(
+    cloud, proxy, manager, guest, volume, restore
+):
+    restore("detach-pending")
+    before = everything(cloud, [guest], [volume])
+
+    with proxy.outage():
+        (result,) = manager.recover(timeout=3)
+
+    assert everything(cloud, [guest], [volume]) == before
+    assert result.error
+
+
+@slow
+def test_a_reconnect_spares_the_new_attachment(
+    cloud, manager, guest, volume, restore
+):
+    restore("detach-pending")
+    before = everything(cloud, [guest], [volume])
+
+    results = manager.reconnect(guest.id)
+
+    assert everything(cloud, [guest], [volume]) == before
+    assert "detached" not in [each.outcome for each in results]
+
+
 @pytest.mark.parametrize(
     "during",
     [
         None,
+        pytest.param("detach-pending", marks=slow),
+        pytest.param("release-pending", marks=slow),
     ],
 )
 def test_a_new_detach_means_the_new_attachment(

@@ -7,10 +7,7 @@ from tests.lab.places import ATTACHED, everything
 
 
 @pytest.mark.parametrize(
-    "recorder",
-    [
-        "manager",
-    ],
+    "recorder", ["manager", pytest.param("lost", marks=pytest.mark.slow)]
 )
 def test_a_status_that_an_admin_has_reset(
     request, cloud, manager, command, places, guest, volume, recorder

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Goal,
         NewVolume,
         Outcome,
+        Pending,
         Result,
         State,
     )
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
         Conflict,
         InvalidRequest,
         NotFound,
-        Pending,
         Unavailable,
         VolumeAttachmentNotFound,
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, TypeVar
 
-from computevol.dispatch import Dispatch
-from computevol.intents import change, common, down, nova, up
+from computevol.engine.dispatch import Dispatch, Work
+from computevol.engine.operations import attach, change, detach, recover, swap
 from computevol.model import (
     BlockDeviceMapping,
     Event,
@@ -17,10 +17,12 @@ from computevol.model import (
     NewVolume,
     Result,
 )
-from computevol.model.errors import InvalidRequest
-from computevol.parts import Parts
-from computevol.policy import arguments
+from computevol.policy.admission import arguments
+from computevol.policy.admission.attach import AttachRequest
+from computevol.policy.admission.detach import DetachRequest
+from computevol.ports import Parts
 
+Manager = TypeVar("Manager", bound="VolumeManager")
 _TIMEOUT = 60.0
 
 
@@ -41,7 +43,7 @@ class VolumeManager:
 
     @classmethod
     def from_config(
-        cls,
+        cls: type[Manager],
         config_files: Sequence[str | os.PathLike[str]] | None = None,
         *,
         config_dirs: Sequence[str | os.PathLike[str]] = (),
@@ -49,7 +51,7 @@ class VolumeManager:
         engine: Any = None,
         libvirt_connection: Any = None,
         on_event: Callable[[Event], None] | None = None,
-    ) -> Self:
+    ) -> Manager:
         """Read the configuration. Nothing is reached until it is needed.
 
         :param config_files: later ones win. By default, ``computevol.conf``
@@ -75,7 +77,7 @@ class VolumeManager:
             if part is not None:
                 part.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Manager) -> Manager:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -109,7 +111,7 @@ class VolumeManager:
         A :class:`NewVolume` is created first. The options are those of
         :meth:`attach`.
         """
-        return self._rise("reserve", Goal.RESERVED, **_given(locals()))
+        return self._attach("reserve", Goal.RESERVED, **_given(locals()))
 
     def connect(
         self,
@@ -133,7 +135,7 @@ class VolumeManager:
 
         The options are those of :meth:`attach`.
         """
-        return self._rise("connect", Goal.CONNECTED, **_given(locals()))
+        return self._attach("connect", Goal.CONNECTED, **_given(locals()))
 
     def attach(
         self,
@@ -167,9 +169,9 @@ class VolumeManager:
         :param fenced: that host, if it is down for certain. Its attachment
             is deleted.
         """
-        return self._rise("attach", Goal.ATTACHED, **_given(locals()))
+        return self._attach("attach", Goal.ATTACHED, **_given(locals()))
 
-    def _rise(
+    def _attach(
         self,
         operation: str,
         goal: Goal,
@@ -182,28 +184,19 @@ class VolumeManager:
         timeout: object,
         auth: Any,
         request_id: object,
-        **given: object,
+        **given: Any,
     ) -> Result:
         call = Dispatch(self._parts, operation, timeout, auth, request_id)
-        options, recipe = arguments.options(**given), None
-        if isinstance(volume_id, NewVolume):
-            if moving_from or fenced:
-                raise InvalidRequest("a volume that moves exists; give its id")
-            instance = call.instance(instance_id)
-            volume, recipe = arguments.recipe(instance, volume_id)
-        else:
-            volume = arguments.identifier(volume_id, "volume")
-            instance = call.instance(instance_id)
-        wish = up.Wish(
-            goal=goal,
-            options=options,
-            zone=availability_zone,
-            recipe=recipe,
-            **arguments.move(
-                moving_from, fenced, self.host, (instance, volume)
-            ),
+        options, instance = (
+            arguments.options(**given),
+            call.instance(instance_id),
         )
-        return call.one(instance, volume, partial(up.rise, wish=wish))
+        volume, new = arguments.volume(instance, volume_id)
+        move = arguments.move(
+            moving_from, fenced, self.host, (instance, volume), new
+        )
+        asked = AttachRequest(goal, options, availability_zone, new, move)
+        return call.one(instance, volume, partial(attach.attach, asked))
 
     def attach_many(
         self,
@@ -225,10 +218,7 @@ class VolumeManager:
         A volume's failure is in its result. ``device`` suits one volume only.
         """
         call = Dispatch(self._parts, "attach", timeout, auth, request_id)
-        asked = arguments.volumes(volume_ids)
-        ids = list(dict.fromkeys(asked))
-        if device is not None and len(ids) > 1:
-            raise InvalidRequest("a device name suits one volume only")
+        ids = arguments.volumes(volume_ids, device=device)
         options = arguments.options(
             device=device,
             bus=bus,
@@ -237,25 +227,9 @@ class VolumeManager:
             delete_on_termination=delete_on_termination,
         )
         instance = call.instance(instance_id)
-        names = up.plan_names(call.job(instance), ids, options)
-        wish = partial(
-            up.Wish,
-            goal=Goal.ATTACHED,
-            options=options,
-            zone=availability_zone,
-            spoken_for=frozenset(names.values()),
-        )
-        found = call.each(
-            [
-                (
-                    instance,
-                    v,
-                    partial(up.rise, wish=wish(suggested=names.get(v))),
-                )
-                for v in ids
-            ]
-        )
-        return [found[ids.index(volume)] for volume in asked]
+        asked = AttachRequest(Goal.ATTACHED, options, availability_zone)
+        asked = attach.with_names(call.job(instance), asked, ids)
+        return call.many(instance, ids, partial(attach.attach, asked))
 
     def detach(
         self,
@@ -280,16 +254,15 @@ class VolumeManager:
             device from under a guest.
         :param fenced: a host that is down for certain, whose attachment of
             this instance is deleted too.
-        :param forget: drop the debt to Cinder if it cannot be paid.
+        :param forget: drop a pending release if Cinder cannot be told.
         :param dry_run: change nothing; the result's message has the steps.
         """
         call = Dispatch(
             self._parts, "detach", timeout, auth, request_id,
             dry_run=dry_run, force=force,
         )  # fmt: skip
-        work = self._detach(attachment_id, fenced, forget)
-        volume = arguments.identifier(volume_id, "volume")
-        return call.one(call.instance(instance_id), volume, work)
+        work = self._detach(attachment_id, force, fenced, forget)
+        return call.one(instance_id, volume_id, work)
 
     def detach_many(
         self,
@@ -314,23 +287,17 @@ class VolumeManager:
             self._parts, "detach", timeout, auth, request_id,
             dry_run=dry_run, force=force,
         )  # fmt: skip
-        work = self._detach(attachment_id, fenced, forget)
-        asked = arguments.volumes(volume_ids)
-        ids = list(dict.fromkeys(asked))
-        if attachment_id is not None and len(ids) > 1:
-            raise InvalidRequest("an attachment's id suits one volume only")
-        instance = call.instance(instance_id)
-        found = call.each([(instance, volume, work) for volume in ids])
-        return [found[ids.index(volume)] for volume in asked]
+        work = self._detach(attachment_id, force, fenced, forget)
+        ids = arguments.volumes(volume_ids, attachment_id=attachment_id)
+        return call.many(call.instance(instance_id), ids, work)
 
     def _detach(
-        self, attachment_id: object, fenced: object, forget: bool
-    ) -> partial[Result]:
+        self, attachment_id: object, force: bool, fenced: object, forget: bool
+    ) -> Work:
+        named = arguments.optional_id(attachment_id, "attachment")
+        other = arguments.other_host(fenced, self.host)
         return partial(
-            down.detach,
-            attachment_id=arguments.optional_id(attachment_id, "attachment"),
-            fenced=arguments.other_host(fenced, self.host),
-            forget=forget,
+            detach.detach, DetachRequest(named, force, other, forget)
         )
 
     def disconnect(
@@ -344,8 +311,7 @@ class VolumeManager:
     ) -> Result:
         """Let go of the guest and the host. The volume stays reserved."""
         call = Dispatch(self._parts, "disconnect", timeout, auth, request_id)
-        volume = arguments.identifier(volume_id, "volume")
-        return call.one(call.instance(instance_id), volume, down.disconnect)
+        return call.one(instance_id, volume_id, detach.disconnect)
 
     def extend(
         self,
@@ -358,8 +324,7 @@ class VolumeManager:
     ) -> Result:
         """Show the guest the size to which Cinder has grown the volume."""
         call = Dispatch(self._parts, "extend", timeout, auth, request_id)
-        volume = arguments.identifier(volume_id, "volume")
-        return call.one(call.instance(instance_id), volume, change.extend)
+        return call.one(instance_id, volume_id, change.extend)
 
     def refresh(
         self,
@@ -377,10 +342,8 @@ class VolumeManager:
             whose attachment of this instance is deleted.
         """
         call = Dispatch(self._parts, "refresh", timeout, auth, request_id)
-        volume = arguments.identifier(volume_id, "volume")
         other = arguments.other_host(fenced, self.host)
-        work = partial(change.refresh, fenced=other)
-        return call.one(call.instance(instance_id), volume, work)
+        return call.one(instance_id, volume_id, partial(change.refresh, other))
 
     def swap(
         self,
@@ -399,14 +362,9 @@ class VolumeManager:
             it ended. The new storage then goes by the old volume's id.
         """
         call = Dispatch(self._parts, "swap", timeout, auth, request_id)
-        old = arguments.identifier(old_volume_id, "old volume")
-        new = arguments.identifier(new_volume_id, "new volume")
-        if old == new:
-            raise InvalidRequest("the old and the new volume are the same")
-        work = partial(
-            change.swap, old_id=old, complete_migration=complete_migration
-        )
-        return call.one(call.instance(instance_id), new, work)
+        old, new = arguments.swap(old_volume_id, new_volume_id)
+        work = partial(swap.swap, old, complete_migration)
+        return call.one(instance_id, new, work)
 
     def reconnect(
         self,
@@ -422,7 +380,7 @@ class VolumeManager:
         """
         call = Dispatch(self._parts, "reconnect", timeout, auth, request_id)
         job = call.job(call.instance(instance_id))
-        return call.each_row(change.to_reconnect(job), change.reconnect)
+        return call.each_mapping(change.to_reconnect(job), change.reconnect)
 
     def teardown(
         self,
@@ -446,9 +404,8 @@ class VolumeManager:
             self._parts, "teardown", timeout, auth, request_id, dry_run=dry_run
         )
         job = call.job(call.instance(instance_id))
-        down.refuse_while_defined(job)
-        work = partial(down.teardown, failed_build=failed_build)
-        return call.each_row(common.instance_rows(job), work)
+        work = partial(detach.teardown, failed_build)
+        return call.each_mapping(detach.to_tear_down(job), work)
 
     def recover(
         self,
@@ -456,14 +413,14 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         request_id: str | None = None,
     ) -> list[Result]:
-        """Finish every interrupted request on this host, and pay its debts.
+        """Finish every interrupted request on this host.
 
         There is a result for each mapping that had something to finish.
         """
         call = Dispatch(self._parts, "recover", timeout, None, request_id)
-        rows = self._parts.store.rows(host=self.host, unfinished=True)
+        found = self._parts.store.rows(host=self.host, unfinished=True)
         self._parts.locks.sweep()
-        return call.each_row(rows, common.recover)
+        return call.each_mapping(found, recover.recover)
 
     def mappings(
         self,
@@ -474,12 +431,13 @@ class VolumeManager:
     ) -> list[BlockDeviceMapping]:
         """This host's mappings, oldest first.
 
-        :param debts: also those of which only Cinder's release is owed.
+        :param debts: also those of which only Cinder's release is pending.
         """
+        from computevol.engine.operations import audit
+
         call = Dispatch(self._parts, "mappings", 0)
-        scope = call.scope(instance_id, volume_id)
-        rows = nova.with_novas_rows(call.job(), *scope)
-        return [row.public() for row in rows if debts or not row.is_debt]
+        found = audit.mappings(call.job(), *call.scope(instance_id, volume_id))
+        return [m.public() for m in found if debts or not m.release_pending]
 
     def audit(
         self,
@@ -495,7 +453,7 @@ class VolumeManager:
         :param all_hosts: compare only Nova's database with Cinder, for the
             whole cell.
         """
-        from computevol import audit
+        from computevol.engine.operations import audit
 
         call = Dispatch(self._parts, "audit", timeout, None, request_id)
         job = call.job()
@@ -517,7 +475,7 @@ class VolumeManager:
         :param findings: mend only these, if they are in that scope and still
             hold.
         """
-        from computevol.audit import repair
+        from computevol.engine.operations import repair
 
         if findings is None:
             findings = self.audit(

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from computevol.audit.kinds import KINDS
 from computevol.model import Event, Finding, State
 from computevol.model.errors import ComputeVolError, ConfigurationError
+from computevol.policy.diagnosis.findings import KINDS
 
 if TYPE_CHECKING:
     from computevol.api import VolumeManager
@@ -130,8 +130,8 @@ def write_findings(path: str, findings: Sequence[Finding]) -> None:
         registry=registry,
     )
     counts = collections.Counter(finding.name for finding in findings)
-    for name, kind in KINDS.items():
-        gauge.labels(name, kind.risk).set(counts[name])
+    for kind in KINDS:
+        gauge.labels(kind.name, kind.risk).set(counts[kind.name])
     prometheus.Gauge(
         "computevol_audit_timestamp_seconds",
         "When the last audit ended.",

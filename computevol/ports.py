@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import abc
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -21,12 +22,13 @@ from computevol.model import (
     DiskSpec,
     Domain,
     Encryption,
+    Event,
     Footprint,
     Home,
     Link,
+    Mapping,
     NewVolume,
     NovaInstance,
-    Row,
     Volume,
 )
 
@@ -56,18 +58,18 @@ class Store(Protocol):
         instance_id: str | None = None,
         volume_id: str | None = None,
         unfinished: bool = False,
-    ) -> list[Row]:
-        """The matching rows, debts included, oldest first."""
+    ) -> list[Mapping]:
+        """The matching mappings, pending releases included, oldest first."""
 
-    def get(self, uuid: str) -> Row | None: ...
+    def get(self, uuid: str) -> Mapping | None: ...
 
-    def add(self, row: Row) -> Row:
+    def add(self, mapping: Mapping) -> Mapping:
         """Insert with generation 1. Raises ``Taken``."""
 
-    def save(self, *rows: Row) -> list[Row]:
+    def save(self, *mappings: Mapping) -> list[Mapping]:
         """Write all, in order, or none. Raises ``Stale`` or ``Taken``."""
 
-    def remove(self, row: Row) -> None:
+    def remove(self, mapping: Mapping) -> None:
         """Raises ``Stale``."""
 
     def close(self) -> None: ...
@@ -117,7 +119,7 @@ class Cinder(Protocol):
         call: Call,
         volume_id: str,
         instance_id: str,
-        connector: Mapping[str, Any] | None,
+        connector: abc.Mapping[str, Any] | None,
         *,
         read_only: bool,
     ) -> Attachment:
@@ -127,7 +129,7 @@ class Cinder(Protocol):
         """
 
     def update(
-        self, call: Call, attachment_id: str, connector: Mapping[str, Any]
+        self, call: Call, attachment_id: str, connector: abc.Mapping[str, Any]
     ) -> Attachment:
         """Export. Raises ``NotFound``."""
 
@@ -143,7 +145,7 @@ class Cinder(Protocol):
         """Raises ``VolumeAttachmentNotFound`` if it is proven gone."""
 
     def unexport(
-        self, call: Call, volume_id: str, connector: Mapping[str, Any]
+        self, call: Call, volume_id: str, connector: abc.Mapping[str, Any]
     ) -> None:
         """``os-terminate_connection``. Raises ``NotFound``."""
 
@@ -152,7 +154,7 @@ class Cinder(Protocol):
         call: Call,
         volume_id: str,
         attachment_id: str | None,
-        connector: Mapping[str, Any],
+        connector: abc.Mapping[str, Any],
     ) -> None:
         """``os-force_detach``. Raises ``NotFound``."""
 
@@ -210,7 +212,7 @@ class Host(Protocol):
     def snapshot(self) -> Host:
         """For many looks and no change: it may answer from earlier reads."""
 
-    def connector(self) -> Mapping[str, Any]:
+    def connector(self) -> abc.Mapping[str, Any]:
         """How the storage knows this host."""
 
     def needs_guard(self, shared_targets: bool | None) -> bool:
@@ -338,7 +340,7 @@ class Clock(Protocol):
 
 
 class Nova(Protocol):
-    """Nova's own table of mappings. Its rows come as ``Row``s at rest, whose
+    """Nova's own table of mappings. Its rows come as mappings at rest, whose
     ``nova`` field says which of Nova's rows they were made from."""
 
     def instance(self, instance_id: str) -> NovaInstance | None:
@@ -350,16 +352,42 @@ class Nova(Protocol):
     def check_writable(self) -> None:
         """Raises unless ``save`` and ``remove`` would be allowed."""
 
-    def save(self, row: Row) -> None:
-        """Store the row's attachment and any details, in one row. Repeatable.
+    def save(self, mapping: Mapping) -> None:
+        """Store the attachment and any details, in one row. Safe to repeat.
 
         Raises ``Stale`` if Nova's row is no longer the one that was read.
         """
 
-    def remove(self, row: Row) -> None:
+    def remove(self, mapping: Mapping) -> None:
         """Soft-delete its rows. Safe to repeat.
 
         Raises ``Stale`` if one is left, as Nova has changed it since.
         """
 
     def close(self) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """The adapters and the settings that one manager works with."""
+
+    store: Store
+    cinder: Cinder
+    host: Host
+    guest: Guest
+    keys: Keys
+    locks: Locks
+    clock: Clock
+    host_name: str
+    nova: Nova | None = None
+    listeners: tuple[Callable[[Event], None], ...] = ()
+    zone: str = "nova"
+    cross_az_attach: bool = True
+    settle_time: float = 300.0
+    max_repairs: int = 10
+    #: How many volumes one call works on at a time. 1 starts no thread.
+    max_threads: int = 256
+
+    def required_zone(self, of_instance: str | None) -> str | None:
+        """The zone that an instance's volumes must be in, if any."""
+        return None if self.cross_az_attach else of_instance or self.zone

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from cliff import lister
 
 from computevol.cmd.main import COMMANDS
+from computevol.model import Pending
 from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     InvalidRequest,
-    Pending,
 )
 
 if TYPE_CHECKING:

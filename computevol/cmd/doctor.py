@@ -20,8 +20,7 @@ from computevol.model.errors import (
 
 if TYPE_CHECKING:
     from computevol import VolumeManager
-    from computevol.parts import Parts
-    from computevol.ports import Call
+    from computevol.ports import Call, Parts
 
 
 class Advice(Exception):

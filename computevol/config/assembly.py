@@ -8,6 +8,7 @@ from typing import Any
 from oslo_config import cfg
 
 from computevol.adapters.cinder import CinderApi
+from computevol.adapters.clock import SystemClock
 from computevol.adapters.guest.adapter import LibvirtGuest
 from computevol.adapters.host import BrickHost
 from computevol.adapters.keys import KeyManager
@@ -16,7 +17,7 @@ from computevol.adapters.store import SqlStore
 from computevol.config import files as config
 from computevol.config.credentials import load_credentials
 from computevol.model import Event
-from computevol.parts import Parts
+from computevol.ports import Parts
 
 
 def build(
@@ -56,6 +57,7 @@ def build(
         ),
         keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
+        clock=SystemClock(),
         nova=nova,
         listeners=tuple(listeners),
         host_name=conf.host,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    # So mypy checks each field's name and type.
+    from dataclasses import replace as replace
+else:
 
-
-def changed(old: T, changes: dict[str, Any]) -> T:
-    """``dataclasses.replace``, without its cost for each unchanged field."""
-    fields = vars(old) | changes
-    if len(fields) != len(vars(old)):
-        raise TypeError(f"no such field: {changes.keys() - vars(old).keys()}")
-    new = object.__new__(type(old))
-    object.__setattr__(new, "__dict__", fields)
-    return new
+    def replace(old, **changes):
+        """``dataclasses.replace``, without its cost for each other field."""
+        new = object.__new__(type(old))
+        object.__setattr__(new, "__dict__", vars(old) | changes)
+        return new

@@ -1,15 +1,12 @@
 """Errors: one public class for each thing that a caller would do next.
 
 The classes that ``computevol`` does not export are private refinements, which
-the adapters use to tell the runner how to go on.
+the adapters use to tell the engine how to go on.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from computevol.model import Result
+from typing import Any
 
 #: Patience of an error that is worth repeating until the caller's deadline.
 UNTIL_DEADLINE = 10**9
@@ -28,7 +25,8 @@ class ComputeVolError(Exception):
         # How many more tries in a row are worth making, and how soon.
         self._patience = patience
         self._delay = delay
-        self._result: Result | None = None
+        # The Result that carries this error, once there is one.
+        self._result: Any = None
 
 
 class InvalidRequest(ComputeVolError, ValueError):
@@ -55,15 +53,6 @@ class Unavailable(ComputeVolError):
     """A service failed or could not be reached."""
 
     retryable = True
-
-
-class Pending(ComputeVolError):
-    """The request is recorded. The same call, or ``recover``, goes on."""
-
-    retryable = True
-
-    #: Where the request stands.
-    result: Result
 
 
 class Unanswered(Unavailable):

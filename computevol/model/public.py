@@ -4,51 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import enum
 from collections.abc import Mapping
 from typing import Any
 
 from computevol.model.errors import ComputeVolError, InvalidRequest
+from computevol.model.words import Goal, Outcome, Remedy, State
 
 
-class Goal(enum.StrEnum):
-    """Who should hold the volume once the last request is done."""
-
-    GONE = "gone"
-    RESERVED = "reserved"
-    CONNECTED = "connected"
-    ATTACHED = "attached"
-
-
-class State(enum.StrEnum):
-    """Where a mapping stands. At rest it has the name of its goal."""
-
-    RESERVED = "reserved"
-    CONNECTED = "connected"
-    ATTACHED = "attached"
-    ATTACHING = "attaching"
-    DETACHING = "detaching"
-    RELEASING = "releasing"
-
-
-class Outcome(enum.StrEnum):
-    """How a request ended. Later releases may add values."""
-
-    ATTACHED = "attached"
-    ALREADY_ATTACHED = "already-attached"
-    ATTACH_PENDING = "attach-pending"
-    DETACHED = "detached"
-    ALREADY_DETACHED = "already-detached"
-    DETACH_PENDING = "detach-pending"
-    RELEASE_PENDING = "release-pending"
-    FAILED = "failed"
-    DONE = "done"
-    ALREADY_DONE = "already-done"
-    PENDING = "pending"
-    PLANNED = "planned"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class BlockDeviceMapping:
     """One volume of one instance on one host."""
 
@@ -87,7 +50,7 @@ class BlockDeviceMapping:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that JSON can carry to another host."""
-        data = {name: getattr(self, name) for name in PUBLIC_FIELDS}
+        data = {name: getattr(self, name) for name in _FIELDS}
         return data | {
             "goal": self.goal.value,
             "state": self.state.value,
@@ -98,7 +61,7 @@ class BlockDeviceMapping:
     def from_dict(cls, data: Mapping[str, Any]) -> BlockDeviceMapping:
         """Undo :meth:`to_dict`. Keys from a later release are ignored."""
         try:
-            known = {k: v for k, v in data.items() if k in PUBLIC_FIELDS}
+            known = {k: v for k, v in data.items() if k in _FIELDS}
             known["goal"] = Goal(data["goal"])
             known["state"] = State(data["state"])
             known["since"] = datetime.datetime.fromisoformat(data["since"])
@@ -110,10 +73,10 @@ class BlockDeviceMapping:
             ) from error
 
 
-PUBLIC_FIELDS = tuple(f.name for f in dataclasses.fields(BlockDeviceMapping))
+_FIELDS = tuple(f.name for f in dataclasses.fields(BlockDeviceMapping))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class NewVolume:
     """A volume to create: blank, or from a snapshot or an image."""
 
@@ -126,7 +89,7 @@ class NewVolume:
     volume_type: str | None = None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Result:
     """What became of one volume."""
 
@@ -143,7 +106,16 @@ class Result:
     disk_xml: str | None = None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pending(ComputeVolError):
+    """The request is recorded. The same call, or ``recover``, goes on."""
+
+    retryable = True
+
+    #: Where the request stands.
+    result: Result
+
+
+@dataclasses.dataclass(frozen=True)
 class Event:
     """Something that happened during a request."""
 
@@ -164,7 +136,7 @@ class Event:
     message: str | None = None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Finding:
     """A volume on which the four places disagree, or an unreadable place."""
 
@@ -178,5 +150,10 @@ class Finding:
     message: str
     #: What the ``store``, the ``guest``, the ``host`` and ``cinder`` say.
     places: Mapping[str, str]
-    #: The command that mends it; ``None`` when a person must choose.
+    #: The command that mends it; ``None`` when a person must choose. Where
+    #: there is no proof that it does no harm, it has ``--dry-run``.
     next_command: str | None = None
+    #: What ``repair`` does about it, in words; ``None`` if it leaves it.
+    remedy: Remedy | None = dataclasses.field(
+        default=Remedy.UNKNOWN, compare=False
+    )

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 
-from computevol.model import Attachment, Disk, Row
+from computevol.model import Attachment, Disk, Mapping
 from computevol.policy import naming
 
 
@@ -53,21 +53,24 @@ class FoundDevice:
 
     #: Another mapping or a guest needs it.
     used: bool
+    #: Another volume's mapping leads to it too.
+    disputed: bool = False
     #: This host's attachments that lead to it, newest first, less those of
-    #: the volume's other mappings. None if Cinder could not be read.
-    attachments: tuple[Attachment, ...] | None = ()
+    #: the volume's other mappings. Only an admin is told.
+    attachments: tuple[Attachment, ...] = ()
+    cinder_is_down: bool = False
 
 
 def verdict(
-    row: Row, evidence: MappedDisk | FoundDevice | Attachment
+    mapping: Mapping, evidence: MappedDisk | FoundDevice | Attachment
 ) -> Verdict:
     if isinstance(evidence, FoundDisk):
-        return _found_disk(row, evidence)
+        return _found_disk(mapping, evidence)
     if isinstance(evidence, MappedDisk):
-        return _mapped_disk(row, evidence)
+        return _mapped_disk(mapping, evidence)
     if isinstance(evidence, FoundDevice):
-        return _device(row, evidence)
-    return _attachment(row, evidence)
+        return _device(mapping, evidence)
+    return _attachment(mapping, evidence)
 
 
 def bears(disk: Disk, volume_id: str) -> bool:
@@ -75,30 +78,34 @@ def bears(disk: Disk, volume_id: str) -> bool:
     return disk.serial == volume_id or disk.alias == f"ua-{volume_id}"
 
 
-def marked(row: Row, disk: Disk) -> bool:
+def marked(mapping: Mapping, disk: Disk) -> bool:
     """Whether the disk has the alias or the serial that is on record."""
-    if disk.alias and disk.alias == row.alias:
+    if disk.alias and disk.alias == mapping.disk.alias:
         return True
     # A swapped disk and its first volume differ in the alias's suffix.
-    stem = f"ua-{row.serial}"
-    twins = all((a or "").startswith(stem) for a in (disk.alias, row.alias))
-    return bool(disk.serial) and disk.serial == row.serial and not twins
+    stem = f"ua-{mapping.disk.serial}"
+    twins = all(
+        (a or "").startswith(stem) for a in (disk.alias, mapping.disk.alias)
+    )
+    return (
+        bool(disk.serial) and disk.serial == mapping.disk.serial and not twins
+    )
 
 
-def _mapped_disk(row: Row, found: MappedDisk) -> Verdict:
+def _mapped_disk(mapping: Mapping, found: MappedDisk) -> Verdict:
     disk = found.disk
     if not found.at_address:
         return Verdict.ANOTHERS
-    if marked(row, disk):
+    if marked(mapping, disk):
         return Verdict.OURS
-    named = naming.volume_named_by(disk) not in (None, row.volume_id)
-    if named and (found.ambiguous or row.volume_id not in disk.source):
+    named = naming.volume_named_by(disk) not in (None, mapping.volume_id)
+    if named and (found.ambiguous or mapping.volume_id not in disk.source):
         return Verdict.ANOTHERS
     return Verdict.UNPROVEN
 
 
-def _found_disk(row: Row, found: FoundDisk) -> Verdict:
-    disk, volume_id = found.disk, row.volume_id
+def _found_disk(mapping: Mapping, found: FoundDisk) -> Verdict:
+    disk, volume_id = found.disk, mapping.volume_id
     # Unlike an address, a volume's id is never reused.
     source_names_it = volume_id in disk.source
     if bears(disk, volume_id):
@@ -132,35 +139,40 @@ def _with_another_source(volume_id: str, found: FoundDisk) -> Verdict:
     return Verdict.OURS if nameless else Verdict.UNPROVEN
 
 
-def _device(row: Row, found: FoundDevice) -> Verdict:
+def _device(mapping: Mapping, found: FoundDevice) -> Verdict:
     if found.used:
         return Verdict.ANOTHERS
-    if found.attachments is None:
+    if found.cinder_is_down:
         return Verdict.UNPROVEN
+    if not found.attachments:
+        return Verdict.ANOTHERS if found.disputed else Verdict.OURS
 
     def ours(each: Attachment) -> bool:
         pair = (each.instance_id, each.volume_id)
-        asked_for = row.asked and pair == (row.instance_id, row.volume_id)
-        return each.id in row.held or bool(asked_for)
+        asked_for = mapping.cinder.unanswered_create and pair == (
+            mapping.instance_id,
+            mapping.volume_id,
+        )
+        return each.id in mapping.attachment_ids or bool(asked_for)
 
     listed = found.attachments
-    if any(a.volume_id == row.volume_id and not ours(a) for a in listed):
+    if any(a.volume_id == mapping.volume_id and not ours(a) for a in listed):
         return Verdict.ANOTHERS
     # An address that two volumes seem to have has gone to the newer export.
-    return Verdict.OURS if not listed or ours(listed[0]) else Verdict.ANOTHERS
+    return Verdict.OURS if ours(listed[0]) else Verdict.ANOTHERS
 
 
-def _attachment(row: Row, found: Attachment) -> Verdict:
-    if found.instance_id != row.instance_id:
+def _attachment(mapping: Mapping, found: Attachment) -> Verdict:
+    if found.instance_id != mapping.instance_id:
         return Verdict.ANOTHERS
-    # Another host's is among the surplus only once that host is fenced.
-    if found.id in row.surplus:
+    # Another host's is among the extra ones only once that host is fenced.
+    if found.id in mapping.cinder.extra_attachment_ids:
         return Verdict.OURS
-    if fence := row.fence:
+    if fence := mapping.request.fence:
         known = found.host is None and found.id in fence.attachment_ids
         if not found.here and (known or found.host == fence.host):
             return Verdict.OURS
     if found.connected and found.here is False:
         return Verdict.ANOTHERS
-    ours = found.here or found.id == row.attachment_id
+    ours = found.here or found.id == mapping.cinder.attachment_id
     return Verdict.OURS if ours else Verdict.UNPROVEN

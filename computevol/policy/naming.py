@@ -9,7 +9,7 @@ import string
 import uuid
 from collections.abc import Iterable, Iterator
 
-from computevol.model import Disk, Domain, Row
+from computevol.model import Disk, Domain, Mapping
 from computevol.model.errors import InvalidRequest
 
 PREFIXES = {"virtio": "vd", "scsi": "sd"}
@@ -54,10 +54,14 @@ def _suffixes() -> Iterator[str]:
         yield from map("".join, letters)
 
 
-def names_in_use(domain: Domain | None, rows: Iterable[Row]) -> set[str]:
+def names_in_use(
+    domain: Domain | None, mappings: Iterable[Mapping]
+) -> set[str]:
     disks = domain.disks if domain else ()
     return {device_name(disk.target) for disk in disks} | {
-        row.device_name for row in rows if row.device_name and not row.is_debt
+        m.disk.device_name
+        for m in mappings
+        if m.disk.device_name and not m.release_pending
     }
 
 
@@ -72,11 +76,11 @@ def free_names(
 
 
 def free_alias(
-    volume_id: str, domain: Domain | None, rows: Iterable[Row]
+    volume_id: str, domain: Domain | None, mappings: Iterable[Mapping]
 ) -> str:
     """A disk that was swapped still bears its first volume's alias."""
     taken = {disk.alias for disk in (domain.disks if domain else ())}
-    taken |= {row.alias for row in rows if not row.is_debt}
+    taken |= {m.disk.alias for m in mappings if not m.release_pending}
     alias = f"ua-{volume_id}"
     numbered = (f"{alias}-{number}" for number in itertools.count(2))
     return next(

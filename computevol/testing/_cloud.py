@@ -10,7 +10,7 @@ import fixtures
 
 from computevol.api import VolumeManager
 from computevol.model import Event
-from computevol.parts import Parts
+from computevol.ports import Parts
 from computevol.testing._cinder import FakeCinder
 from computevol.testing._cinder_client import CinderClient, FakeKeys
 from computevol.testing._clock import FakeClock

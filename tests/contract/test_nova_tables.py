@@ -12,9 +12,10 @@ import pytest
 import sqlalchemy as sa
 
 from computevol.adapters.nova import NovaTables
-from computevol.model import Connection, Device, Source
+from computevol.model import Connection, Device, OnHost, Source
 from computevol.model.errors import ConfigurationError, Stale, Unavailable
 from tests.lab.command import HOST
+from tests.mappings import edit
 from tests.nova.cell import Cell, ago, mapping
 
 BDM = "block_device_mapping"
@@ -41,7 +42,7 @@ def instance(cell):
 
 
 def only_row(tables, instance):
-    (row,) = tables.instance(instance).rows
+    (row,) = tables.instance(instance).mappings
     return row
 
 
@@ -51,9 +52,15 @@ def test_only_live_volumes_are_rows(cell, tables, instance):
     cell.mapping(instance, None, destination_type="local")
     cell.mapping(instance, None, source_type="image")  # not created yet
     row = only_row(tables, instance)
-    assert (row.volume_id, row.attachment_id, row.host) == ("v", "a", HOST)
-    assert (row.device_name, row.disk_bus) == ("/dev/sdc", "scsi")
-    assert row.connection == Connection("iscsi", {"auth_password": "chap"})
+    assert (row.volume_id, row.cinder.attachment_id, row.host) == (
+        "v",
+        "a",
+        HOST,
+    )
+    assert (row.disk.device_name, row.disk.bus) == ("/dev/sdc", "scsi")
+    assert row.on_host.connection == Connection(
+        "iscsi", {"auth_password": "chap"}
+    )
     assert "chap" not in repr(row)
 
 
@@ -62,7 +69,7 @@ def test_only_live_volumes_are_rows(cell, tables, instance):
 )
 def test_unusable_details_are_none(cell, tables, instance, text):
     cell.mapping(instance, "v", connection_info=text, created_at=None)
-    assert only_row(tables, instance).connection is None
+    assert only_row(tables, instance).on_host.connection is None
 
 
 def test_the_oldest_row_comes_first(cell, tables, instance):
@@ -72,7 +79,7 @@ def test_the_oldest_row_comes_first(cell, tables, instance):
     cell.sql(f"DROP INDEX {BDM}_instance_uuid{table}")
     for volume in "zam":
         cell.mapping(instance, volume)
-    rows = tables.instance(instance).rows
+    rows = tables.instance(instance).mappings
     assert [row.volume_id for row in rows] == list("zam")
 
 
@@ -118,7 +125,7 @@ def test_only_age_tells_busy_from_stuck(
     assert bool(tables.instance(instance).busy) is busy
 
 
-def test_a_new_row_is_busy_until_it_has_details(cell, tables, instance):
+def test_a_new_mapping_is_busy_until_it_has_details(cell, tables, instance):
     cell.mapping(instance, "done", created_at=ago(5))
     assert tables.instance(instance).busy is None
     cell.mapping(instance, "new", created_at=ago(5), connection_info=None)
@@ -149,21 +156,23 @@ def test_a_row_that_nova_has_changed_is_left(
     cell.sql(f"UPDATE {BDM} SET attachment_id = 'newer'")
     before = cell.rows()
     with pytest.raises(Stale):
-        getattr(tables, write)(row.but(attachment_id="ours"))
+        getattr(tables, write)(edit(row, cinder={"attachment_id": "ours"}))
     assert cell.rows() == before
 
 
 def test_save_keeps_one_row_in_novas_form(cell, tables, instance):
     cell.mapping(instance, "v", connection_info=None)
     kept = cell.mapping(instance, "v", attachment_id="old")
-    row = only_row(tables, instance).but(
-        attachment_id="new",
-        connection=Connection("iscsi", {"lun": 2, "attachment_id": "new"}),
-        device=Device(
-            Source(kind="block", name="/dev/dm-1"), {"multipath_id": "36"}
+    row = edit(
+        only_row(tables, instance),
+        cinder={"attachment_id": "new"},
+        on_host=OnHost(
+            Connection("iscsi", {"lun": 2, "attachment_id": "new"}),
+            device=Device(
+                Source(kind="block", name="/dev/dm-1"), {"multipath_id": "36"}
+            ),
         ),
-        multiattach=True,
-        volume_size=3,
+        volume={"multiattach": True, "size": 3},
     )
     tables.save(row)
     tables.save(row)
@@ -185,18 +194,18 @@ def test_a_failed_attach_is_a_stray_until_removed(cell, tables, instance):
     cell.failed_attach(instance, "v")
     cell.failed_attach(instance, "v")
     cell.mapping(cell.instance(host="b"), "v")
-    (stray,) = tables.instance(instance).strays
+    (stray,) = tables.instance(instance).failed_attaches
     tables.remove(stray)
-    assert tables.instance(instance).strays == ()
+    assert tables.instance(instance).failed_attaches == ()
     assert len(cell.live()) == 1
 
 
 def test_our_own_delete_leaves_no_stray(cell, tables, instance):
     cell.mapping(instance, "v", connection_info="{}")
     row = only_row(tables, instance)
-    assert row.stray
+    assert row.cinder.export_may_remain
     tables.remove(row)
-    assert tables.instance(instance).strays == ()
+    assert tables.instance(instance).failed_attaches == ()
 
 
 @pytest.mark.parametrize("since", ["attached", "migrated", "unshelved"])
@@ -209,7 +218,7 @@ def test_a_stray_that_is_not_this_hosts(cell, tables, instance, since):
         cell.insert("migrations", move | {"created_at": ago(9), "deleted": 0})
     else:
         cell.sql("UPDATE instances SET launched_at = :at", at=ago(9))
-    assert tables.instance(instance).strays == ()
+    assert tables.instance(instance).failed_attaches == ()
 
 
 def test_a_release_before_attachments(cell, tables, instance):
@@ -218,7 +227,7 @@ def test_a_release_before_attachments(cell, tables, instance):
     cell.mapping(instance, "v")
     row = only_row(tables, instance)
     tables.check_writable()
-    tables.save(row.but(attachment_id="new"))
+    tables.save(edit(row, cinder={"attachment_id": "new"}))
     tables.remove(row)
     assert cell.live() == []
 
@@ -300,7 +309,7 @@ def test_time_and_memory_grow_no_faster_than_the_rows(cell, tables):
         cell.insert("instances", *({"uuid": i, **usual} for i in ids))
         cell.insert(BDM, *(mapping(i, i[:-1] + n) for i in ids for n in "ab"))
         started = time.process_time()
-        found = sum(len(each.rows) for each in tables.instances(None))
+        found = sum(len(each.mappings) for each in tables.instances(None))
         return found, time.process_time() - started
 
     (few, short), (many, long) = grow(10_000), grow(90_000)
@@ -308,7 +317,9 @@ def test_time_and_memory_grow_no_faster_than_the_rows(cell, tables):
     assert long < 25 * short
     tracemalloc.start()
     try:
-        assert next(tables.instances(HOST)).rows  # one page, and all the ids
+        assert next(
+            tables.instances(HOST)
+        ).mappings  # one page, and all the ids
         assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
     finally:
         tracemalloc.stop()

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from computevol import ConfigurationError
 from computevol.adapters.store import SqlStore
-from computevol.model import Row
-from tests.contract.stores import new_row
+from computevol.model import Mapping
+from tests.mappings import new_mapping
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def filled(hint, numbers, turn, default=None):
 @pytest.mark.parametrize("turn", range(12))  # to reach each enum's members
 def test_every_field_is_stored(store, turn):
     """A new field, or a new member of an enum, needs its line in the codec."""
-    added = store.add(filled(Row, itertools.count(100), turn))
+    added = store.add(filled(Mapping, itertools.count(100), turn))
 
     assert dataclasses.asdict(*store.rows()) == dataclasses.asdict(added)
 
@@ -77,14 +77,14 @@ def set_details(engine, details):
 
 
 def test_a_missing_key_takes_its_default(store, engine):
-    added = store.add(new_row())
+    added = store.add(new_mapping())
     set_details(engine, {})
 
     assert store.rows() == [added]
 
 
 def test_an_unknown_key_is_ignored(store, engine):
-    store.add(new_row())
+    store.add(new_mapping())
     set_details(engine, {"link": {"target": "t"}})
     known = store.rows()
     set_details(engine, {"link": {"target": "t", "new": 1}, "host": "new"})
@@ -104,7 +104,7 @@ def test_an_unknown_key_is_ignored(store, engine):
     ],
 )
 def test_damaged_details_are_refused_and_not_shown(store, engine, damage):
-    store.add(new_row())
+    store.add(new_mapping())
     connection = {"protocol": "iscsi", "data": {"auth_password": "chap"}}
     set_details(engine, {"connection": connection} | damage)
 

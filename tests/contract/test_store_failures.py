@@ -20,8 +20,9 @@ from computevol.model.errors import (
     Unanswered,
     Unavailable,
 )
-from tests.contract.stores import DATABASES, SERVERS, new_row, new_url
+from tests.contract.stores import DATABASES, SERVERS, new_url
 from tests.lab import ROOT
+from tests.mappings import edit, new_mapping
 
 SECRET = "s3cr3t"
 
@@ -29,17 +30,17 @@ FILL_THE_DISK = """
 import pathlib, sys
 from computevol.model.errors import Unavailable
 from computevol.adapters.store import SqlStore
-from tests.contract.stores import new_row
+from tests.mappings import new_mapping
 ballast = pathlib.Path(sys.argv[1], "ballast")
 ballast.write_bytes(bytes(500_000))
 store, kept = SqlStore(f"sqlite:///{sys.argv[1]}/db"), []
 try:
     for _ in range(1000):
-        kept.append(store.add(new_row()))
+        kept.append(store.add(new_mapping()))
 except Unavailable as error:
     print(type(error).__name__, error)
 ballast.unlink()
-kept.append(store.add(new_row()))
+kept.append(store.add(new_mapping()))
 assert len(kept) > 1 and store.rows() == kept
 """
 
@@ -72,11 +73,11 @@ def whole_chain(error):
 
 def test_a_restart_is_waited_out_and_loses_nothing(server, open_store):
     store = open_store(server.create_database(), timeout=120)
-    row = store.add(new_row())
+    row = store.add(new_mapping())
 
     server.kill()
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        saving = pool.submit(store.save, row.but(tag="after"))
+        saving = pool.submit(store.save, edit(row, disk={"tag": "after"}))
         server.start()
 
     assert saving.result() == store.rows()
@@ -90,7 +91,7 @@ def test_a_database_that_is_down_is_unavailable(server, open_store):
     server.kill()
     try:
         with pytest.raises(Unavailable, match="cannot be reached") as caught:
-            store.add(new_row())
+            store.add(new_mapping())
     finally:
         server.start()
 
@@ -101,8 +102,8 @@ def test_a_database_that_is_down_is_unavailable(server, open_store):
 def test_writers_that_deadlock_are_sorted_out(server, open_store):
     url = server.create_database()
     store = open_store(url, timeout=60)
-    rows = [store.add(new_row()) for _ in range(20)]
-    touch = MAPPINGS.update().values(tag="rival")
+    rows = [store.add(new_mapping()) for _ in range(20)]
+    touch = MAPPINGS.update().values(disk={"tag": "rival"})
     rival = sa.create_engine(url, poolclass=sa.NullPool).connect()
     # MariaDB ends the smaller transaction, PostgreSQL the first to wait.
     for row in rows[1:]:
@@ -127,10 +128,10 @@ def test_writers_that_deadlock_are_sorted_out(server, open_store):
 
 def test_a_locked_store_is_unavailable(url, open_store):
     store = open_store(url, timeout=0.1)
-    row = store.add(new_row())
+    row = store.add(new_mapping())
 
     with sa.create_engine(url, poolclass=sa.NullPool).connect() as rival:
-        rival.execute(MAPPINGS.update().values(tag="held"))
+        rival.execute(MAPPINGS.update().values(disk={"tag": "held"}))
         with pytest.raises(Unavailable, match="locked"):
             store.save(row)
         assert store.rows() == [row]
@@ -161,10 +162,10 @@ def test_a_commit_in_doubt_happens_once(server, open_store, lands):
     store.rows()
 
     with commit_unanswered(engine, lands=lands):
-        row = store.add(new_row())
+        row = store.add(new_mapping())
     assert store.rows() == [row]
     with commit_unanswered(engine, lands=lands):
-        (row,) = store.save(row.but(tag="x"))
+        (row,) = store.save(edit(row, disk={"tag": "x"}))
     assert store.rows() == [row]
     with commit_unanswered(engine, lands=lands):
         store.remove(row)
@@ -174,7 +175,7 @@ def test_a_commit_in_doubt_happens_once(server, open_store, lands):
 def test_a_doubt_that_cannot_be_resolved_is_unanswered(server, open_store):
     engine = sa.create_engine(server.create_database(), poolclass=sa.NullPool)
     store = open_store(engine=engine, timeout=0.2)
-    row = store.add(new_row())
+    row = store.add(new_mapping())
 
     try:
         with (
@@ -219,7 +220,7 @@ def test_a_read_only_disk_is_a_configuration_error(tmp_path):
 
 def test_a_read_only_server_is_a_configuration_error(server, open_store):
     url = server.create_database()
-    row = open_store(url).add(new_row())
+    row = open_store(url).add(new_mapping())
     if url.startswith("mysql"):
         url += "&init_command=SET+SESSION+TRANSACTION+READ+ONLY"
     else:
@@ -276,16 +277,18 @@ def test_a_wrong_login_or_name_is_a_configuration_error(server, open_store):
 
 def test_a_value_that_does_not_fit_is_refused_not_cut(server, open_store):
     store = open_store(server.create_database())
-    for fields in ({"host": "h" * 256}, {"tag": "\ud800"}):
+    for fields in ({"host": "h" * 256}, {"disk": {"tag": "\ud800"}}):
         with pytest.raises(InvalidRequest):
-            store.add(new_row(**fields))
+            store.add(new_mapping(**fields))
     assert store.rows() == []
 
 
 def test_details_reach_no_error_and_no_log(url, open_store, caplog):
     caplog.set_level(logging.DEBUG, "sqlalchemy")
     store = open_store(url)
-    row = new_row(connection=Connection("iscsi", {"auth_password": SECRET}))
+    row = new_mapping(
+        on_host={"connection": Connection("iscsi", {"auth_password": SECRET})}
+    )
     store.add(row)
     store.rows()
 

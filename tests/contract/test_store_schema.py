@@ -14,18 +14,19 @@ from alembic import autogenerate, migration, script
 from computevol.adapters.store import SqlStore, schema
 from computevol.adapters.store.table import MAPPINGS, METADATA, to_columns
 from computevol.model.errors import ConfigurationError, Stale
-from tests.contract.stores import DATABASES, new_row, new_url
+from tests.contract.stores import DATABASES, new_url
 from tests.lab import ROOT
+from tests.mappings import edit, new_mapping
 
 WRITER = """
 import sys
 from computevol.adapters.store import SqlStore
-from tests.contract.stores import new_row
+from tests.mappings import new_mapping
 store = SqlStore(sys.argv[1], timeout=60)
 print(flush=True)
 sys.stdin.read()
 for _ in range(20):
-    store.save(store.add(new_row()))
+    store.save(store.add(new_mapping()))
 print("alembic" in sys.modules)
 """
 
@@ -107,7 +108,7 @@ def test_a_current_store_does_not_load_alembic(url, store):
 
 
 def test_a_creation_that_was_cut_short_is_finished(url, store, sql):
-    row = store.add(new_row())
+    row = store.add(new_mapping())
     sql.exec_driver_sql(f"DELETE FROM {schema.VERSION_TABLE}")
     min(MAPPINGS.indexes, key=lambda index: index.name).drop(sql)
 
@@ -134,7 +135,7 @@ def test_novas_database_is_left_alone(store, sql):
         sql.exec_driver_sql(f"CREATE TABLE {table} (id INTEGER)")
 
     with pytest.raises(ConfigurationError, match="Nova's"):
-        store.add(new_row())
+        store.add(new_mapping())
     assert sorted(sa.inspect(sql).get_table_names()) == novas
 
 
@@ -142,11 +143,11 @@ def test_an_agents_engine_and_its_tables_stay_its_own(engine, sql):
     sql.exec_driver_sql("CREATE TABLE alembic_version (version_num TEXT)")
     sql.exec_driver_sql("INSERT INTO alembic_version VALUES ('agents')")
     store = SqlStore(engine=engine)
-    a, b = store.add(new_row()), store.add(new_row())
+    a, b = store.add(new_mapping()), store.add(new_mapping())
 
     # One transaction, though this engine commits each statement.
     with pytest.raises(Stale):
-        store.save(a, b.but(generation=7))
+        store.save(a, edit(b, generation=7))
     assert store.rows() == [a, b]
 
     store.close()
@@ -155,7 +156,7 @@ def test_an_agents_engine_and_its_tables_stay_its_own(engine, sql):
 
 
 def test_private_fields_may_be_missing_or_unknown(store, sql):
-    row = store.add(new_row())
+    row = store.add(new_mapping())
     sql.execute(MAPPINGS.update().values(details=json.dumps({"later": 1})))
     assert store.rows() == [row]
 
@@ -169,7 +170,7 @@ def test_no_query_of_one_host_reads_the_fleets_rows(engine, sql):
     store = SqlStore(engine=engine)
     store.rows()
     fleet = [
-        to_columns(new_row(host=f"h{n % 300}", instance_id=f"i{n % 900}"))
+        to_columns(new_mapping(host=f"h{n % 300}", instance_id=f"i{n % 900}"))
         for n in range(3000)
     ]
     with engine.connect() as bulk:
@@ -206,7 +207,7 @@ def test_sqlite_is_made_on_first_use_private_and_durable(tmp_path):
     folder = tmp_path / "new/folder"
     with contextlib.closing(SqlStore(f"sqlite:///{folder}/db")) as store:
         assert list(tmp_path.iterdir()) == []
-        store.add(new_row())
+        store.add(new_mapping())
 
         assert {
             file.name: stat.S_IMODE(file.stat().st_mode)
@@ -219,7 +220,7 @@ def test_sqlite_is_made_on_first_use_private_and_durable(tmp_path):
 def test_an_empty_file_is_made_private(tmp_path):
     (tmp_path / "db").touch(0o644)
     with contextlib.closing(SqlStore(f"sqlite:///{tmp_path}/db")) as store:
-        store.add(new_row())
+        store.add(new_mapping())
     assert stat.S_IMODE((tmp_path / "db").stat().st_mode) == 0o600
 
 
@@ -228,5 +229,5 @@ def test_sqlites_files_belong_to_the_folders_owner(tmp_path):
     os.chown(tmp_path, owner, -1)
 
     with contextlib.closing(SqlStore(f"sqlite:///{tmp_path}/a/db")) as store:
-        store.add(new_row())
+        store.add(new_mapping())
         assert [p.stat().st_uid for p in tmp_path.rglob("*")] == [owner] * 4

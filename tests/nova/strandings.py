@@ -100,7 +100,6 @@ STRANDINGS = {
         (1, 1, 1, [HOST], ["attached"], "detaching"),
         "volume-stuck",
         ends="attached",
-        from_afar="interrupted",
     ),
     "detach-after-definition": Stranding(
         detach_dies("persistent"),
@@ -111,7 +110,10 @@ STRANDINGS = {
         detach_dies("disconnect_volume"), _UNPLUGGED, "interrupted"
     ),
     "delete-keeps-failing": Stranding(
-        delete_keeps_failing, _UNPLUGGED, "interrupted"
+        delete_keeps_failing,
+        _UNPLUGGED,
+        "interrupted",
+        from_afar="volume-stuck",
     ),
     "detach-after-delete": Stranding(
         detach_dies("DELETE /attachments"),

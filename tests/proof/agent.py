@@ -75,7 +75,10 @@ class Agent:
             return
         key = self.allow(volume)
         rows = self.world.rows(self.instance.host, self.instance)
-        fresh = all(volume not in (r.volume_id, r.migration) for r in rows)
+        fresh = all(
+            volume not in (r.volume_id, r.swap.migrating_volume_id)
+            for r in rows
+        )
         options = {"bus": "scsi"} if self.chance(0.1) else {}
         if self.chance(0.05):
             options["delete_on_termination"] = True
@@ -124,7 +127,9 @@ class Agent:
         ]
         self.world.clock.pause(self.dice.random())
         host = self.dice.choice(self.world.hosts)
-        mine = any(named[:1] == [r.attachment_id] for r in self.rows(host))
+        mine = any(
+            named[:1] == [r.cinder.attachment_id] for r in self.rows(host)
+        )
         if named and mine and host not in self.world.down:
             self.call("detach", volume, attachment_id=named[0], on=host)
 

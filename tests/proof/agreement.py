@@ -47,7 +47,7 @@ def _cinder(cinder, rows):
             for a in cinder._attachments.values()
         },
         {
-            (row.attachment_id, row.volume_id, row.instance_id)
+            (row.cinder.attachment_id, row.volume_id, row.instance_id)
             + (
                 ("reserved", None)
                 if row.goal == "reserved"
@@ -106,7 +106,7 @@ def _guest(guest, rows):
     """A domain may or may not have come with a disk that is only connected."""
     wanted, optional = (
         {
-            row.device_name.removeprefix("/dev/"): row.volume_id
+            row.disk.device_name.removeprefix("/dev/"): row.volume_id
             for row in rows
             if row.goal == goal
         }

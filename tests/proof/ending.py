@@ -44,14 +44,20 @@ def come_to_rest(world):
 def _make_way(world, call):
     """End what waits, rightly, for another instance to give a volume up."""
     rows = agreement.all_rows(world.cloud)
-    waiting = {r.volume_id for r in rows if r.unfinished and r.multiattach}
-    migrating = {r.migration: r.instance_id for r in rows if r.migration}
+    waiting = {
+        r.volume_id for r in rows if r.unfinished and r.volume.multiattach
+    }
+    migrating = {
+        r.swap.migrating_volume_id: r.instance_id
+        for r in rows
+        if r.swap.migrating_volume_id
+    }
     for row in rows:
         newcomer = migrating.get(row.volume_id) not in (None, row.instance_id)
         # Cinder reserves no multiattach volume beside another's reservation.
         blocks = row.state == "reserved" and row.volume_id in waiting
         # A disconnect of an attach that Cinder had yet to refuse.
-        hopeless = (row.goal, row.held) == ("reserved", ()) and (
+        hopeless = (row.goal, row.attachment_ids) == ("reserved", ()) and (
             world.cinder.status(row.volume_id) == "deleted"
             or any(
                 each.instance_id != row.instance_id

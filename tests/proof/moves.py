@@ -23,13 +23,15 @@ class Mover(Agent):
     def _leave(self, host):
         """The domain is gone from there, so its volumes go."""
         for _ in range(40):
-            rows = sorted(self.rows(host), key=lambda row: not row.replaces)
+            rows = sorted(
+                self.rows(host), key=lambda row: not row.swap.old_volume_id
+            )
             if not rows:
                 return
             self.call(
                 "detach",
                 rows[0].volume_id,
-                attachment_id=rows[0].attachment_id,
+                attachment_id=rows[0].cinder.attachment_id,
                 on=host,
             )
             self.world.clock.pause(0.5)
@@ -45,10 +47,10 @@ class Mover(Agent):
         rows = self.world.rows(self.instance.host, self.instance)
         harmed = self.world.rules.excused
         return all(
-            row.is_debt
+            row.release_pending
             or (
                 row.goal in goals
-                and not row.but(late=None).unfinished
+                and not row.has_work
                 and (volume := self.cinder._volumes.get(row.volume_id))
                 and volume.storage not in harmed
                 and not volume.migrating_to

@@ -29,6 +29,7 @@ SHARED = (
     "tests/unit/test_simulation.py"
     "::test_random_histories_do_no_harm_on_shared_hosts"
 )
+FINDINGS = "policy/diagnosis/findings.py"
 NEVER = "if False:"
 
 MUTANTS = [
@@ -45,26 +46,26 @@ MUTANTS = [
         "if guest.running and not seen.closed:", NEVER, RULES, sample=True,
     ),
     Mutant(
-        1, "a saved image is overlooked", "policy/planner.py",
-        "if guest.image or guest.intruder:", "if guest.intruder:", RULES,
+        1, "a saved image is overlooked", "policy/vetoes.py",
+        "if guest.image:", NEVER, RULES,
     ),
     Mutant(
-        2, "the host is never disconnected", "steps/host.py",
-        "if not run.left_connected:", NEVER, sweep("detach/iscsi"),
+        2, "the host is never disconnected", "engine/steps/host.py",
+        "if self._is_ours(run):", NEVER, sweep("detach/iscsi"),
     ),
     Mutant(
-        2, "a debt is paid with no look at the host", "policy/planner.py",
-        "if not (row.link and row.link.shared) or seen.host is Fact.ABSENT:",
+        2, "a release needs no look at the host", "policy/planner.py",
+        "if not mapping.on_host.has_connect or seen.host is Fact.ABSENT:",
         "if True:", RULES,
     ),
     Mutant(
-        3, "an effect comes before its record", "runner.py",
-        "if not step.looks and step is not Step.FORGET:", NEVER,
+        3, "an effect comes before its record", "engine/loop.py",
+        "if action.needs_record:", NEVER,
         sweep("attach/iscsi"),
     ),
     Mutant(
         3, "the row goes before the attachment", "policy/planner.py",
-        "    if row.held:\n", "    if False:\n",
+        "    if held:\n", "    if False:\n",
         sweep("detach/iscsi"),
     ),
     Mutant(
@@ -72,30 +73,36 @@ MUTANTS = [
         "    if not found.at_address:\n", "    if False:\n", RULES,
     ),
     Mutant(
-        4, "a shared device is disconnected", "steps/host.py",
-        "if not run.left_connected:", "if True:", RULES,
+        4, "a shared device is disconnected", "policy/identity.py",
+        "if found.used:", NEVER, RULES,
     ),
     Mutant(
-        4, "a late detach takes a newer attachment", "intents/down.py",
-        "row.goal is Goal.GONE or attachment_id in (None, *row.held)", "True",
+        4, "a late detach takes a newer attachment",
+        "policy/admission/detach.py",
+        "asked.attachment_id in (None, *mapping.attachment_ids)", "True",
         RULES,
     ),
     Mutant(
-        4, "another host's reservation is taken for ours", "ownership.py",
-        "if not changed:", NEVER, RULES,
+        4, "another host's reservation is taken for ours",
+        "policy/attachments.py",
+        "if revision == cinder.volume_revision:", NEVER, RULES,
     ),
     Mutant(
-        5, "the status is checked before reserving", "intents/up.py",
-        "if not job.parts.cross_az_attach and volume.zone != zone:",
+        5, "the status is checked before reserving",
+        "policy/admission/attach.py",
+        "if required is not None and volume.zone != required:",
         "if volume.status != 'available':", RULES,
     ),
     Mutant(
-        5, "a second guest gets a single-attach volume", "intents/up.py",
-        "if not multiattach:", NEVER, RULES, sample=True,
+        5, "a second guest gets a single-attach volume",
+        "policy/admission/attach.py",
+        "not own and not mapping.volume.multiattach", "False", RULES,
+        sample=True,
     ),
     Mutant(
         5, "the instance gets the volume on two hosts", "policy/planner.py",
-        "if not replacing and elsewhere(row, seen):", NEVER, RULES,
+        "if not replacing and (veto := vetoes.attached_elsewhere(mapping, "
+        "seen)):", NEVER, RULES,
     ),
     Mutant(
         6, "every 404 means done", "adapters/cinder/http.py",
@@ -106,40 +113,42 @@ MUTANTS = [
         "if (who.admin or owner) and not moved:", "if True:", BUG,
     ),
     Mutant(
-        6, "Cinder's own 404 fails the detach", "steps/attachment.py",
+        6, "Cinder's own 404 fails the detach", "engine/steps/attachment.py",
         "except VolumeAttachmentNotFound:", "except ():", RULES,
     ),
     Mutant(
-        7, "a create is sent again with no look", "steps/attachment.py",
-        "        _claim(run, found)\n", "", sweep("attach/iscsi"),
-    ),
-    Mutant(
-        7, "a timeout is taken for a no", "steps/attachment.py",
-        "if late is not None:", NEVER, sweep("attach/iscsi"),
-    ),
-    Mutant(
-        7, "a failed connect's export is left", "policy/planner.py",
-        "if (row.stray or row.force) and _may_unexport(seen):", NEVER,
+        7, "a create is sent again with no look", "engine/steps/attachment.py",
+        "if attachments.may_claim(mapping, seen):", NEVER,
         sweep("attach/iscsi"),
     ),
     Mutant(
-        8, "a detach waits for Keystone", "intents/down.py",
+        7, "a timeout is taken for a no", "policy/attachments.py",
+        "timed_out_call=call,", "timed_out_call=None,", sweep("attach/iscsi"),
+    ),
+    Mutant(
+        7, "a failed connect's export is left", "policy/planner.py",
+        "if may_remain and _export_is_unused(seen):", NEVER,
+        sweep("attach/iscsi"),
+    ),
+    Mutant(
+        8, "a detach waits for Keystone", "engine/operations/common.py",
         "with contextlib.suppress(Unavailable):",
         "with contextlib.suppress():", RULES,
     ),
     Mutant(
         9, "a forced detach cuts off other attachments", "policy/planner.py",
-        "each.id in row.held and (each.here or not each.connected)", "True",
-        RULES,
+        "each.id in mapping.attachment_ids and (each.here or not "
+        "each.connected)", "True", RULES,
     ),
     Mutant(
         9, "an export in use is dropped", "policy/planner.py",
-        "each.connected and each.here is not False", "False", RULES,
+        "each.may_be_here for each in seen.attachments or ()", "()",
+        RULES,
         sample=True,
     ),
     Mutant(
         10, "Zun's attachment does not keep the device", "policy/identity.py",
-        "a.volume_id == row.volume_id and not ours(a)", "False",
+        "a.volume_id == mapping.volume_id and not ours(a)", "False",
         sweep("detach/zun"),
     ),
     Mutant(
@@ -150,26 +159,27 @@ MUTANTS = [
         SHARED,
     ),
     Mutant(
-        10, "repair releases a stranger's attachment", "audit/judge.py",
-        "if each.here and not stranger:", "if each.here:", SHARED,
+        10, "repair releases a stranger's attachment", FINDINGS,
+        "if stranger and (each.here or not each.connected):", NEVER, SHARED,
     ),
     Mutant(
-        10, "advice without proof is no dry run", "audit/__init__.py",
+        10, "advice without proof is no dry run",
+        "policy/diagnosis/diagnose.py",
         'command += " --dry-run"', "pass", SHARED,
     ),
     Mutant(
-        11, "'detaching' is taken for a detach", "audit/judge.py",
-        "began = instance.began_detach and",
-        "began = True or", SHARED,
+        11, "'detaching' is taken for a detach", FINDINGS,
+        "on_record = instance.began_detach and",
+        "on_record = True or", SHARED,
     ),
     Mutant(
-        11, "a deleted instance is judged as any other", "audit/judge.py",
-        "if instance and instance.deleted and has_disk and not asked:", NEVER,
+        11, "a deleted instance is judged as any other", FINDINGS,
+        "if pair.instance_deleted and has_disk and not asked:", NEVER,
         SHARED,
     ),
     Mutant(
         12, "the attachment goes before Nova's row", "policy/planner.py",
-        "Step.UPDATE_NOVA if doomed and doomed in named else delete", "delete",
+        "Step.UPDATE_NOVA if going and going in named else delete", "delete",
         SHARED,
     ),
     Mutant(

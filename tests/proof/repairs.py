@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from computevol.model import NOBODY
 from tests.proof.stage import TIMEOUT, A, Story, story
 
 
@@ -50,14 +51,18 @@ def repair_unmapped_disk(s):
     return _mending(s, "unmapped-disk", "attached")
 
 
-@story("iscsi nfs")
-def repair_orphan_device(s):
+@story("iscsi")
+def remove_orphan_device(s):
+    """repair leaves it, so an operator names it."""
     s.guest.destroy()
     made = s.do("connect").mapping.attachment_id
     s.lose_record()
     s.rules.excused.add(s.storage())
     s.cinder.delete_attachment(made)
-    return _mending(s, "orphan-device", None)
+    manager = s.manager(A)
+    assert [each.name for each in manager.audit()] == ["orphan-device"]
+    remove = partial(manager.detach, NOBODY, s.volume, timeout=TIMEOUT)
+    return Story(remove, s.state(), remove, s.state(), None)
 
 
 @story("iscsi")

@@ -18,8 +18,6 @@ class Rules:
         self.counts = collections.Counter() if counts is None else counts
         #: What other services hold, and must keep.
         self.bystanders = {}
-        #: The reservations that Cinder's dates make look older than they are.
-        self.seemingly_older = set()
         #: Storage that an outsider, or a risk that is accepted, has harmed.
         self.excused = set()
         #: Storage that was held without a record before the product came.
@@ -69,8 +67,8 @@ class Rules:
             if new is not old and (
                 new is None
                 or new.volume_id != old.volume_id
-                or (old.connection and not new.connection)
-                or (new.is_debt and not old.is_debt)
+                or (old.on_host.connection and not new.on_host.connection)
+                or (new.release_pending and not old.release_pending)
             ):
                 return True
         return False
@@ -108,7 +106,7 @@ class Rules:
             ids = (owner[storage].id, storage.id)
             for row in rows:
                 if row.instance_id == guest.id and row.volume_id in ids:
-                    if row.connection and not row.is_debt:
+                    if row.on_host.connection and not row.release_pending:
                         return
             raise Violation(f"rule 3: {where} has no record")
 
@@ -135,9 +133,9 @@ class Rules:
         where = f"{host.name}'s {device.path}"
         ids = (storage.id, storage in owner and owner[storage].id)
         known = [
-            row.connection.data
+            row.on_host.connection.data
             for row in rows
-            if row.volume_id in ids and row.connection
+            if row.volume_id in ids and row.on_host.connection
         ]
         if host._kernel.array.at(host.name, device.address) is not storage:
             ours = request and request.host == host.name and not request.late
@@ -171,10 +169,7 @@ class Rules:
                         if row.volume_id in ids:
                             break
                 else:
-                    if each in self.seemingly_older and each.host is None:
-                        self.counts["reservations that passed for older"] += 1
-                        self.excused.add(storage)
-                    elif each not in theirs:
+                    if each not in theirs:
                         raise Violation(f"rule 3: {each} has no record")
             for host in storage.exports:
                 if (volume, host) in exported or storage in self.excused:

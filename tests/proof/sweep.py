@@ -144,10 +144,7 @@ class Trial:
                 self.outcomes[0],
                 self.outcomes[-1] == "done",
                 self.intended,
-                [
-                    vars(row) | _SAME | {"settle_at": _left(row, cloud)}
-                    for row in agreement.all_rows(cloud)
-                ],
+                [_timeless(row, cloud) for row in agreement.all_rows(cloud)],
                 [vars(v) | _SAME for v in cloud.cinder._volumes.values()],
                 cloud.cinder._array.storage,
                 [(h._kernel.devices, h.mounted, h.secrets()) for h in hosts],
@@ -165,10 +162,11 @@ class Trial:
 _SAME = dict.fromkeys(("uuid", "since", "generation", "mark"))
 
 
-def _left(row, cloud):
-    if row.settle_at is None:
-        return None
-    return max(round(row.settle_at - cloud.clock.time()), -1)
+def _timeless(row, cloud):
+    until = row.cinder.in_doubt_until
+    left = until and max(round(until - cloud.clock.time()), -1)
+    cinder = dataclasses.replace(row.cinder, in_doubt_until=left)
+    return vars(row) | _SAME | {"cinder": cinder}
 
 
 class Sweep:

@@ -208,9 +208,13 @@ class World(Cloud):
             store = self.cloud.host(other)._store
             for row in store.rows(host=other, volume_id=args[1]):
                 mistaken = (
-                    reserves and row.asked and row.instance_id == args[0]
+                    reserves
+                    and row.cinder.unanswered_create
+                    and row.instance_id == args[0]
                 )
-                if other != host and (mistaken or (migrates and row.stray)):
+                if other != host and (
+                    mistaken or (migrates and row.cinder.export_may_remain)
+                ):
                     self.counts[
                         "requests beside another host's lost call"
                     ] += 1
@@ -235,25 +239,3 @@ class World(Cloud):
                     self.rules.excused.add(volume.storage)
                     self.rules.precious.discard(each)
                     self.harmed.add(each)
-
-    def _choose(self, request, args):
-        trouble = super()._choose(request, args)
-        if request.name == "cinder.volume":
-            self._note_same_second(request.host, args[1])
-        return trouble
-
-    def _note_same_second(self, host, volume_id):
-        """Cinder is about to show a record that looks as it did before an
-        unanswered create, so a reservation can pass for an older one."""
-        volume = self.cinder._volumes.get(volume_id)
-        store = self.cloud.host(host)._store
-        for row in store.rows(host=host, volume_id=volume_id):
-            if volume and row.asked:
-                if row.revision == f"{volume.status} {volume.changed}":
-                    bare = [
-                        each
-                        for each in volume.attachments
-                        if each.instance_id == row.instance_id
-                        and each.host is None
-                    ]
-                    self.rules.seemingly_older.update(bare[:1])

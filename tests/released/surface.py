@@ -21,12 +21,12 @@ from prometheus_client.parser import text_string_to_metric_families
 import computevol
 from computevol import metrics, ports, testing
 from computevol.adapters.notifications import Notifier
-from computevol.audit.kinds import KINDS
 from computevol.cmd.doctor import CHECKS
 from computevol.cmd.main import COMMANDS, Program
 from computevol.config import files as config
 from computevol.config import options as conf
 from computevol.model import Step
+from computevol.policy.diagnosis.findings import KINDS
 from computevol.testing import plugin
 from computevol.testing._faults import _INWARD
 
@@ -125,8 +125,8 @@ def _signature(path, function):
 def words():
     for step in Step:
         yield f"Event.step {step.name.lower()}"
-    for name, kind in KINDS.items():
-        yield f"finding {name} has the risk {kind.risk}"
+    for kind in KINDS:
+        yield f"finding {kind.name} has the risk {kind.risk}"
     for name in CHECKS:
         yield f"doctor checks {name}"
     for port in ("Store", "Cinder", "Host", "Guest", "Keys"):

@@ -49,7 +49,7 @@ class World:
         (row,) = self.compute._parts.store.rows(
             instance_id=guest.id, volume_id=volume
         )
-        self.record(guest, volume, row.attachment_id, **columns)
+        self.record(guest, volume, row.cinder.attachment_id, **columns)
         return volume
 
     def record(self, guest, volume, attachment_id, **columns):

@@ -4,79 +4,90 @@ Each start is a row, a world, and the part of the world that is known. The
 planner sees only that part; the rules are checked against the whole.
 """
 
-import ast
-import dataclasses
-import datetime
 import functools
 import itertools
-import pathlib
 
 import pytest
 
-from computevol import effects
+from computevol.engine.loop import ACTIONS
 from computevol.model import (
-    Asked,
     Attachment,
     Connection,
+    DeleteVolume,
     Device,
     Disk,
     Domain,
-    Doom,
     Fact,
     Fence,
     Goal,
     GuestView,
-    Late,
+    InNova,
     Link,
+    Migration,
+    Neighbours,
     NewVolume,
     Observation,
-    Row,
+    OnHost,
     Source,
     State,
     Step,
+    TimedOutCall,
+    UnansweredCreate,
+    Veto,
+    replace,
 )
-from computevol.policy import planner
+from computevol.policy import attachments, planner
+from tests.mappings import edit, new_mapping
 
-MOST_STEPS = 30
+MOST_STEPS = 36
+IN_DOUBT_UNTIL = 100.0
 DISK = Disk(target="vdb")
-INTRUDER = Disk(target="vdc")
-DETAILS = {
-    "connection": Connection("iscsi", {"encrypted": True}),
-    "link": Link(target="lun", shared="lun"),
-    "device": Device(Source(kind="block", name="/dev/sda")),
-}
+FOREIGN = Disk(target="vdc")
+DETAILS = OnHost(
+    Connection("iscsi", {"encrypted": True}),
+    Link(target="lun", shared="lun"),
+    Device(Source(kind="block", name="/dev/sda")),
+)
 PLACES = [
     (state, goal)
     for state in (State.ATTACHING, State.DETACHING, State.RELEASING)
     for goal in Goal
     if (state, goal) != (State.ATTACHING, Goal.GONE)
 ] + [(State(goal.value), goal) for goal in Goal if goal is not Goal.GONE]
+LATE = {"in_doubt_until": IN_DOUBT_UNTIL}
+EXTRA = {"extra_attachment_ids": ("old",)}
 FLAGS = [
     {},
-    {"renew": False},
-    {"force": True},
-    {"stray": True},
-    {"asked": Asked.CONNECT},
-    {"late": Late.CONNECT, "stray": True},
-    {"late": Late.DELETE},
-    {"doom": Doom.YES},
-    {"refreshing": True, "growing": True},
-    {"replaces": "old", "migration": "old"},
-    {"recipe": NewVolume(name="new")},
-    {"surplus": ("old",), "multiattach": True},
+    {"request": {"may_create_attachment": False}},
+    {"request": {"force": True}},
+    {"cinder": {"export_may_remain": True}},
+    {"cinder": {"unanswered_create": UnansweredCreate.CONNECT}},
     {
-        "nova": {"ids": [1, 2], "attachments": ["ours", "old"]},
-        "surplus": ("old",),
+        "cinder": {
+            "timed_out_call": TimedOutCall.CONNECT,
+            "export_may_remain": True,
+            **LATE,
+        }
     },
-    {"nova": {"ids": [1], "attachments": ["ours"]}, "force": True},
-    {"fence": Fence("away", ("away",))},
-    {"forbidden": True},
+    {"cinder": {"timed_out_call": TimedOutCall.DELETE, **LATE}},
+    {"request": {"delete_volume": DeleteVolume.YES}},
+    {"request": {"refresh": True, "extend": True}},
+    {"swap": {"old_volume_id": "old", "migrating_volume_id": "old"}},
+    {"origin": {"to_create": NewVolume(name="new")}},
+    {"cinder": EXTRA, "volume": {"multiattach": True}},
+    {"nova": InNova((1, 2), ("ours", "old")), "cinder": EXTRA},
+    {"nova": InNova((1,), ("ours",)), "request": {"force": True}},
+    {"request": {"fence": Fence("away", ("away",))}},
+    {"request": {"forbidden": True}},
+    {"adopted": True},
 ]
 LOOKS = {
     Step.LOOK_AT_GUEST: ("guest", None),
     Step.LOOK_AT_HOST: ("host", Fact.UNKNOWN),
     Step.LOOK_AT_CINDER: ("attachments", None),
-    Step.LOOK_FOR_VOLUME: ("volume", Fact.UNKNOWN),
+    Step.LOOK_FOR_VOLUME: ("new_volume", Fact.UNKNOWN),
+    Step.LOOK_AT_NEIGHBOURS: ("neighbours", None),
+    Step.LOOK_AT_MIGRATION: ("migration", None),
 }
 ENDS = (Step.DONE, Step.FORGET, Step.HAND_BACK, Step.STOP)
 CUTS = (Step.DELETE, Step.UNEXPORT, Step.FORCE_DETACH)
@@ -98,8 +109,8 @@ def guests(swapping):
             frozen = domain(running=False, suspended=True)
             yield GuestView(domain=frozen, saved=saved, image=disk)
     yield GuestView(domain=domain(running=True, persistent=False), live=DISK)
-    invaded = domain(running=True, live=(INTRUDER,))
-    yield GuestView(domain=invaded, intruder=INTRUDER)
+    invaded = domain(running=True, live=(FOREIGN,))
+    yield GuestView(domain=invaded, foreign_disk=FOREIGN)
 
 
 def attachment(id, status, instance="i", here=True):
@@ -119,41 +130,50 @@ def cinders(row):
         (attachment("away", "attached", here=False),),
         (attachment("neighbour", "attached", instance="j"),),
     ]
-    old = tuple(attachment(each, "attaching") for each in row.surplus)
+    old = tuple(
+        attachment(each, "attaching")
+        for each in row.cinder.extra_attachment_ids
+    )
     return [a + b + old for a in ours for b in others]
 
 
 def statuses(row):
     """Only a repair is told that the volume is stuck."""
-    repairs = row.nova and row.state is State.ATTACHING and not row.surplus
+    repairs = (
+        row.nova
+        and row.state is State.ATTACHING
+        and not row.cinder.extra_attachment_ids
+    )
     return (None, "detaching") if repairs else (None,)
 
 
 def starts(state, goal, flags):
-    base = Row(
-        uuid="u",
-        instance_id="i",
+    usual = new_mapping(
         volume_id="v",
-        host="h",
         goal=goal,
         state=state,
-        since=datetime.datetime.min,
-        attachment_id="ours",
-        renew=True,
-        fallback=Goal.GONE if state is State.ATTACHING else None,
-    ).but(**flags)
-    for details in ({}, DETAILS):
-        row = base.but(**details)
+        cinder={"attachment_id": "ours"},
+        request={
+            "may_create_attachment": True,
+            "rollback_to": Goal.GONE if state is State.ATTACHING else None,
+        },
+    )
+    base = edit(usual, **flags)
+    for details in (None, DETAILS):
+        row = replace(base, on_host=details or OnHost())
         clean = not details or state in (State.RELEASING, State.RESERVED)
         for guest, host, listed, status in itertools.product(
-            guests(row.replaces),
+            guests(row.swap.old_volume_id),
             (Fact.ABSENT, Fact.PRESENT),
             cinders(row),
             statuses(row),
         ):
             # Nothing gives a guest a disk without the details being recorded.
             holds = (
-                guest.uses or guest.saved or guest.copying or guest.intruder
+                guest.uses
+                or guest.saved
+                or guest.copying
+                or guest.foreign_disk
             )
             if (clean and holds) or (host is Fact.PRESENT and not details):
                 continue
@@ -161,7 +181,10 @@ def starts(state, goal, flags):
                 guest=guest,
                 host=host,
                 attachments=listed,
-                volume=Fact.ABSENT,
+                read_at=0.0,
+                new_volume=Fact.ABSENT,
+                neighbours=Neighbours(),
+                migration=Migration(),
                 stuck_status=status,
             )
             yield row, world
@@ -169,91 +192,102 @@ def starts(state, goal, flags):
 
 def known_part(world, known):
     hidden = (fact for step, fact in LOOKS.items() if step not in known)
-    return world.but(**dict(hidden))
+    return replace(world, **dict(hidden))
 
 
 def check_rules(step, row, world):
     guest, listed = world.guest, world.attachments
-    holds = guest.uses or guest.saved or guest.copying or guest.intruder
-    others = [each for each in listed if each.id not in row.held]
+    holds = guest.uses or guest.saved or guest.copying or guest.foreign_disk
+    others = [each for each in listed if each.id not in row.attachment_ids]
+    in_doubt = attachments.in_doubt(row, world.read_at)
     if step is Step.DISCONNECT:
         assert not holds, "rule 1"
-        if row.state is State.DETACHING and row.link:
+        if row.state is State.DETACHING and row.on_host.link:
             assert world.closed or not guest.running, "rule 1"
     if step in CUTS:
-        meant = world.find(planner.to_delete(row, world))
+        meant = world.find(attachments.to_delete(row, world))
         # A fenced host's attachment has nothing to do with our export.
         exports = meant and meant.connected and meant.here is not False
         if step is not Step.DELETE or exports:
             assert not holds, "rule 1"
-            assert world.host is Fact.ABSENT or not row.link, "rule 2"
-        assert not meant or meant.id in row.held, "rule 4"
+            assert world.host is Fact.ABSENT or not row.on_host.link, "rule 2"
+        assert not meant or meant.id in row.attachment_ids, "rule 4"
         if meant and row.nova and step is not Step.UNEXPORT:
-            assert meant.id not in row.nova["attachments"], "rule 12"
+            assert meant.id not in row.nova.attachment_ids, "rule 12"
     if step in (Step.PLUG, Step.DEFINE, Step.COPY):
-        assert row.connection and world.find(row.attachment_id), "rule 3"
+        assert row.on_host.connection and world.find(
+            row.cinder.attachment_id
+        ), "rule 3"
         assert guest.live or world.host is Fact.PRESENT, "rule 3"
-    if step is Step.FORGET and not row.recipe:
-        assert not (row.held or holds), "rule 3"
-        assert not planner.settling(row, world), "rule 7"
+    if step is Step.FORGET and not row.origin.to_create:
+        assert not (row.attachment_ids or holds), "rule 3"
+        assert not in_doubt, "rule 7"
     if step in (Step.CREATE, Step.EXPORT):
         assert not world.find("away"), "rule 5"
-        assert row.late is not Late.DELETE or world.due, "rule 7"
+        assert not (
+            in_doubt and row.cinder.timed_out_call is TimedOutCall.DELETE
+        ), "rule 7"
     if step in (Step.CREATE, Step.RESERVE, Step.CREATE_VOLUME):
-        assert not planner.settling(row, world), "rule 7"
-        assert row.recipe or not world.find(row.attachment_id), "rule 7"
+        assert not in_doubt, "rule 7"
+        assert row.origin.to_create or not world.find(
+            row.cinder.attachment_id
+        ), "rule 7"
     if step is Step.LOOK_AT_CINDER:
         assert row.state is not State.DETACHING, "rule 8"
     if step is Step.UNEXPORT:
         assert not any(each.here for each in listed), "rule 9"
     if step is Step.FORCE_DETACH:
-        assert row.force and not others, "rule 9"
+        assert row.request.force and not others, "rule 9"
     if step is Step.DELETE_VOLUME:
         assert not listed
-    if row.forbidden:
+    if row.request.forbidden:
         assert step not in (*CUTS, Step.UNPLUG, Step.UNDEFINE), "rule 10"
     if step is Step.TURN_BACK and row.state is State.ATTACHING:
-        assert not (guest.has_disk and row.device)
+        assert not (guest.has_disk and row.on_host.device)
 
 
 def take(step, row, world):
     """The world once the step has worked, or what was waited for is over."""
     if step is Step.LOOK_AT_CINDER:
-        mine = world.find(row.attachment_id)
-        return row.but(attachment_id=mine and mine.id, asked=None), world
+        mine = world.find(row.cinder.attachment_id)
+        cinder = replace(row.cinder.answered(), attachment_id=mine and mine.id)
+        return replace(row, cinder=cinder), world
     if step.looks:
         return row, world
     if step is Step.AWAIT_LATE:
-        return row, world.but(due=True)
+        later = Migration(read_at=IN_DOUBT_UNTIL)
+        return row, replace(world, read_at=IN_DOUBT_UNTIL, migration=later)
     if step is Step.AWAIT_GUEST:
-        return row, effects.with_guest(world, image=None, intruder=None)
+        return row, edit(world, guest={"image": None, "foreign_disk": None})
     if step.name.startswith("REFUSE"):
-        return row, world.but(failed=step, hopeless=True)
-    return (effects.CERTAIN.get(step) or effects.GUESSED[step])(row, world)
+        return row, replace(world, failed=step, failed_for_good=True)
+    action = ACTIONS[step]
+    return action.changes(*action.expects(row, world))
 
 
 def walk(row, world, known, failing=None):
     """The steps to the end. The first step of one kind may fail."""
     steps, known = [], set(known)
     while len(steps) < MOST_STEPS:
-        step = planner.next_step(row, known_part(world, known))
+        answer = planner.next_step(row, known_part(world, known))
+        step = answer.step if isinstance(answer, Veto) else answer
         steps.append(step)
         check_rules(step, row, world)
         if step in ENDS:
             return steps, row
         if step is failing:
-            failing = None
-            world, known = world.but(failed=step, hopeless=True), set()
+            failing, known = None, set()
+            world = replace(world, failed=step, failed_for_good=True)
             continue
         before = world
         row, world = take(step, row, world)
         known |= {step} & LOOKS.keys()
         if step is Step.DISCONNECT:
             known.add(Step.LOOK_AT_HOST)
-        # An effect may forget a fact, which the world still has.
+        # A step may forget a fact, which the world still has.
         for look, (fact, unknown) in LOOKS.items():
             if getattr(world, fact) is unknown:
-                world = world.but(**{fact: getattr(before, fact)})
+                world = replace(world, **{fact: getattr(before, fact)})
                 known.discard(look)
     raise AssertionError(f"no rest: {[step.name for step in steps]}")
 
@@ -267,8 +301,7 @@ def check(row, world, known, failing=None):
             assert failing or any(s.name.startswith("REFUSE") for s in steps)
         return steps
     except AssertionError as error:
-        given = {k: v for k, v in dataclasses.asdict(row).items() if v}
-        error.add_note(f"{given}\n{world}\nknown {known}, failing {failing}")
+        error.add_note(f"{row}\n{world}\nknown {known}, failing {failing}")
         raise
 
 
@@ -281,10 +314,11 @@ def walks_from(state, goal):
     ]
     walks, longest, reached = 0, 0, set()
     for flags in FLAGS:
-        if "replaces" in flags and goal not in (Goal.GONE, Goal.ATTACHED):
+        if "swap" in flags and goal not in (Goal.GONE, Goal.ATTACHED):
             continue
-        if "refreshing" in flags and goal in (Goal.GONE, Goal.RESERVED):
-            continue  # lowering a row clears it
+        asked = flags.get("request", {})
+        if "refresh" in asked and goal in (Goal.GONE, Goal.RESERVED):
+            continue  # letting go clears it
         for row, world in starts(state, goal, flags):
             # Whatever was known came from a look, with its effect on the row.
             looked = take(Step.LOOK_AT_CINDER, row, world)[0]
@@ -293,7 +327,7 @@ def walks_from(state, goal):
                 steps = check(start, world, known)
                 walks, longest = walks + 1, max(longest, len(steps))
                 reached.update(steps)
-            if not flags or "force" in flags:
+            if not flags or "force" in asked:
                 for failing in set(check(row, world, ())) - set(ENDS):
                     reached.update(check(row, world, (), failing))
                     walks += 1
@@ -320,11 +354,7 @@ def test_the_walks_reach_every_step():
     assert missing == set()
 
 
-def test_the_planner_imports_only_the_model():
-    tree = ast.parse(pathlib.Path(planner.__file__).read_text())
-    imports = [
-        getattr(node, "module", None)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-    ]
-    assert imports == ["__future__", "computevol.identity", "computevol.model"]
+def test_every_step_is_one_class_or_a_veto():
+    without = {step.name.split("_")[0] for step in set(Step) - ACTIONS.keys()}
+
+    assert without == {"AWAIT", "REFUSE", "STOP", "DONE"}

@@ -194,7 +194,7 @@ def test_the_details_are_stored_before_the_volume_is_in_use(
     with pytest.raises(computevol.Pending) as pending:
         fake_manager.attach(fake_guest.id, fake_volume)
     (row,) = fake_manager._parts.store.rows()
-    assert row.connection.data
+    assert row.on_host.connection.data
     assert "data=" not in repr(row) + repr(pending.value.result)
 
 
@@ -204,7 +204,7 @@ def test_a_backend_with_shared_targets_is_locked(cloud, fake_guest):
 
     def note(event):
         for row in manager._parts.store.rows():
-            name = f"os-brick-{row.guard}"
+            name = f"os-brick-{row.volume.shared_targets_lock}"
             held[event.step] = bool(manager._parts.locks.held([name]))
 
     manager = cloud.manager(on_event=note)

@@ -4,11 +4,7 @@ import collections
 
 import pytest
 
-from computevol import Unavailable
-from computevol.testing import Fault
-from computevol.testing._faults import Trouble
 from tests.proof import simulation
-from tests.proof.world import World
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -41,30 +37,6 @@ def test_random_histories_do_no_harm_on_shared_hosts():
         "finding volume-stuck",
     ):
         assert counts[name] > 0, name
-
-
-def test_a_reservation_that_passes_for_an_older_one_is_counted():
-    """Within one second, another's goes and our unanswered one is made."""
-    world = World(1)
-    cinder, instance = world.cinder, world.instances[0]
-    volume = world.cloud.create_volume()
-    theirs = cinder.create_attachment(volume, world.cloud.new_id())
-    world.rules.orphans.add(cinder._volume(volume).storage)
-
-    def choose(request, args):
-        if request.name == "cinder.create" and theirs in cinder._attachments:
-            cinder.delete_attachment(theirs)
-            world.rules.orphans.clear()
-            return Trouble(Fault.DRIVER_ERROR)
-        return world._choose(request, args)
-
-    world.cloud._gate.choose = choose
-
-    with pytest.raises(Unavailable):
-        world.managers["a"].attach(instance.id, volume)
-
-    assert [each.status for each in cinder.attachments(volume)] == ["reserved"]
-    assert world.counts["reservations that passed for older"] == 1
 
 
 @pytest.mark.parametrize("seed", [7, simulation.SHARED + 7])

@@ -14,9 +14,8 @@ import libvirt
 
 from computevol.adapters.guest import sources, xml
 from computevol.adapters.guest.connection import Connection
-from computevol.model import Disk, DiskSpec, Domain
+from computevol.model import Disk, DiskSpec, Domain, as_uuid
 from computevol.model.errors import Conflict, Unavailable
-from computevol.policy import arguments
 
 LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -111,7 +110,7 @@ class LibvirtGuest:
             self._reading(f"domain {instance}") as connection,
             _unless(libvirt.VIR_ERR_NO_DOMAIN),
         ):
-            if arguments.as_uuid(instance):
+            if as_uuid(instance):
                 return _read(connection.lookupByUUIDString(instance))
             return _read(connection.lookupByName(instance))
         return None

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from computevol.adapters.nova import mappings, tables
 from computevol.adapters.nova.database import Database
 from computevol.adapters.nova.reading import Reader
-from computevol.model import NovaInstance, Row
+from computevol.model import Mapping, NovaInstance
 from computevol.model.errors import Stale
 
 _PAGE = 500
@@ -69,20 +69,20 @@ class NovaTables:
         nothing = table.update().where(table.c.id == -1).values(same)
         self._database.run(lambda c: c.execute(nothing))
 
-    def save(self, row: Row) -> None:
+    def save(self, row: Mapping) -> None:
         table = self._tables.mappings
         (kept, was), *duplicates = _read(row)
         values = {
-            "attachment_id": row.attachment_id,
+            "attachment_id": row.cinder.attachment_id,
             "connection_info": mappings.connection_info(row)
-            if row.connection
+            if row.on_host.connection
             else table.c.connection_info,
-            "volume_size": row.volume_size or table.c.volume_size,
+            "volume_size": row.volume.size or table.c.volume_size,
             "updated_at": _now(),
         }
         update = (
             table.update()
-            .where(self._still(kept, was, row.attachment_id))
+            .where(self._still(kept, was, row.cinder.attachment_id))
             .values({k: v for k, v in values.items() if k in table.c})
         )
 
@@ -93,10 +93,10 @@ class NovaTables:
 
         self._database.run(work)
 
-    def remove(self, row: Row) -> None:
+    def remove(self, row: Mapping) -> None:
         table = self._tables.mappings
         assert row.nova is not None
-        ids, failed = row.nova["ids"], row.nova["failed"]
+        ids, failed = row.nova.ids, row.nova.failed_ids
 
         def work(connection: sa.Connection) -> bool:
             self._soft_delete(connection, _read(row))
@@ -140,12 +140,12 @@ class NovaTables:
         )
 
 
-def _read(row: Row) -> list[tuple[int, str | None]]:
+def _read(row: Mapping) -> list[tuple[int, str | None]]:
     assert row.nova is not None
-    return list(zip(row.nova["ids"], row.nova["attachments"], strict=True))
+    return list(zip(row.nova.ids, row.nova.attachment_ids))
 
 
-def _changed(row: Row) -> Stale:
+def _changed(row: Mapping) -> Stale:
     return Stale(
         "Nova changed its record of the volume meanwhile, so that is left as "
         f"it is; run audit {row.instance_id}"

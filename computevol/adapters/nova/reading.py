@@ -121,12 +121,12 @@ class Reader:
             deleted=deleted,
             busy=None if deleted else busy,
             began_detach=bool(action and action["action"] == "detach_volume"),
-            rows=tuple(
-                mappings.to_row(some, host or "")
+            mappings=tuple(
+                mappings.to_mapping(some, host or "")
                 for some in _grouped(live, "volume_id").values()
             ),
-            strays=tuple(
-                mappings.to_stray(some, host)
+            failed_attaches=tuple(
+                mappings.to_failed_attach(some, host)
                 for some in _grouped(failed, "volume_id").values()
             ),
         )

@@ -9,23 +9,32 @@ from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Callable, Mapping
+from collections import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from computevol.model import (
-    Asked,
     Connection,
+    DeleteVolume,
     Device,
-    Doom,
     Fence,
     Goal,
     Home,
-    Late,
+    InCinder,
+    InGuest,
+    InNova,
     Link,
+    Mapping,
     NewVolume,
-    Row,
+    OnHost,
+    Origin,
+    Request,
     Source,
     State,
+    Swap,
+    TimedOutCall,
+    UnansweredCreate,
+    VolumeInfo,
 )
 
 
@@ -58,10 +67,12 @@ class Keys:
                 data[key] = dump(data[key])
         return data
 
-    def load(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def load(self, data: abc.Mapping[str, Any]) -> dict[str, Any]:
         """The value of each attribute whose key is there."""
         there, names = data.keys(), self.attributes
-        values = {names[key]: data[key] for key in there if key in names}
+        values = {
+            name: data[key] for key, name in names.items() if key in there
+        }
         for _, name, _, load, optional in self.forms:
             if name in values and (values[name] is not None or not optional):
                 values[name] = load(values[name])
@@ -73,7 +84,7 @@ def _record(cls: type, /, **keys: str | tuple[str, Form]) -> Form:
     return Form(table.dump, lambda data: cls(**table.load(data)))
 
 
-def _words(members: Mapping[str, Any]) -> Form:
+def _words(members: abc.Mapping[str, Any]) -> Form:
     words = {member: word for word, member in members.items()}
     return Form(words.__getitem__, members.__getitem__)
 
@@ -86,8 +97,8 @@ _LIST = Form(list, tuple)
 _PAIRS = Form(list, lambda data: tuple((a, b) for a, b in data))
 _MAPPING = Form(dict, lambda data: {**data})
 _UTC = Form(
-    lambda when: when.astimezone(datetime.UTC).replace(tzinfo=None),
-    lambda when: when.replace(tzinfo=datetime.UTC),
+    lambda when: when.astimezone(datetime.timezone.utc).replace(tzinfo=None),
+    lambda when: when.replace(tzinfo=datetime.timezone.utc),
 )
 
 _GOAL = _words(
@@ -109,10 +120,18 @@ _STATE = _words(
     }
 )
 _ASKED = _words(
-    {"reserve": Asked.RESERVE, "connect": Asked.CONNECT, "any": Asked.ANY}
+    {
+        "reserve": UnansweredCreate.RESERVE,
+        "connect": UnansweredCreate.CONNECT,
+        "any": UnansweredCreate.ANY,
+    }
 )
-_LATE = _words({"connect": Late.CONNECT, "delete": Late.DELETE})
-_DOOM = _words({"if-held": Doom.IF_HELD, "yes": Doom.YES})
+_LATE = _words(
+    {"connect": TimedOutCall.CONNECT, "delete": TimedOutCall.DELETE}
+)
+_DOOM = _words(
+    {"if-held": DeleteVolume.IF_STILL_ATTACHED, "yes": DeleteVolume.YES}
+)
 
 _RECIPE = _record(
     NewVolume,
@@ -144,84 +163,171 @@ _LINK = _record(
 )
 _DEVICE = _record(Device, source=("source", _SOURCE), info=("info", _MAPPING))
 
-#: What has a column of its own.
-_COLUMNS = Keys(
-    uuid="uuid",
-    instance_uuid="instance_id",
-    volume_id="volume_id",
-    host="host",
-    goal=("goal", _GOAL),
-    state=("state", _STATE),
-    since=("since", _UTC),
-    generation="generation",
-    attachment_id="attachment_id",
-    device_name="device_name",
-    disk_bus="disk_bus",
-    device_type="device_type",
-    serial="serial",
-    alias="alias",
-    boot_index="boot_index",
-    tag="tag",
-    read_only="read_only",
-    multiattach="multiattach",
-    delete_on_termination="delete_on_termination",
-    source_type="source_type",
-    destination_type="destination_type",
-    snapshot_id="snapshot_id",
-    image_id="image_id",
-    volume_name="volume_name",
-    volume_size="volume_size",
-    volume_type="volume_type",
+_NOVA = _record(
+    InNova,
+    ids=("ids", _LIST),
+    attachments=("attachment_ids", _LIST),
+    finished="finished",
+    failed=("failed_ids", _LIST),
 )
 
-#: What is JSON in the column ``details``.
-_DETAILS = Keys(
-    fallback=("fallback", _optional(_GOAL)),
-    renew="renew",
-    force="force",
-    fenced="fenced",
-    moving_from="moving_from",
-    zone="zone",
-    growing="growing",
-    refreshing="refreshing",
-    doom=("doom", _optional(_DOOM)),
-    replaces="replaces",
-    swap_target="swap_target",
-    migration="migration",
-    recipe=("recipe", _optional(_RECIPE)),
-    unused="unused",
-    unready="unready",
-    former_id="former_id",
-    home=("home", _optional(_HOME)),
-    write_protected="write_protected",
-    guard="guard",
-    surplus=("surplus", _LIST),
-    asked=("asked", _optional(_ASKED)),
-    others=("others", _optional(_LIST)),
-    revision="revision",
-    stray="stray",
-    late=("late", _optional(_LATE)),
-    settle_at="settle_at",
-    connection=("connection", _optional(_CONNECTION)),
-    link=("link", _optional(_LINK)),
-    device=("device", _optional(_DEVICE)),
-    secret="secret",
-    address=("address", _PAIRS),
-    adopted="adopted",
-    nova=("nova", _optional(_MAPPING)),
-    fence=("fence", _optional(_FENCE)),
-    forbidden="forbidden",
-    disk_xml="disk_xml",
-    left_definition="left_definition",
+
+class Part(NamedTuple):
+    """One of a mapping's records, or with no name the mapping itself."""
+
+    name: str
+    cls: type
+    #: What has a column of its own, and what is JSON in ``details``.
+    columns: Keys
+    details: Keys
+
+
+_ITSELF = Part(
+    "",
+    Mapping,
+    Keys(
+        uuid="uuid",
+        instance_uuid="instance_id",
+        volume_id="volume_id",
+        host="host",
+        goal=("goal", _GOAL),
+        state=("state", _STATE),
+        since=("since", _UTC),
+        generation="generation",
+    ),
+    Keys(adopted="adopted", nova=("nova", _optional(_NOVA))),
+)
+_PARTS = (
+    Part(
+        "request",
+        Request,
+        Keys(),
+        Keys(
+            fallback=("rollback_to", _optional(_GOAL)),
+            renew="may_create_attachment",
+            force="force",
+            fenced="fenced",
+            fence=("fence", _optional(_FENCE)),
+            forbidden="forbidden",
+            moving_from="moving_from",
+            zone="availability_zone",
+            growing="extend",
+            refreshing="refresh",
+            doom=("delete_volume", _optional(_DOOM)),
+        ),
+    ),
+    Part(
+        "swap",
+        Swap,
+        Keys(),
+        Keys(
+            replaces="old_volume_id",
+            swap_target="target",
+            migration="migrating_volume_id",
+        ),
+    ),
+    Part(
+        "volume",
+        VolumeInfo,
+        Keys(
+            multiattach="multiattach",
+            delete_on_termination="delete_on_termination",
+            volume_size="size",
+            volume_type="type",
+        ),
+        Keys(
+            former_id="former_id",
+            home=("home", _optional(_HOME)),
+            write_protected="read_only",
+            guard="shared_targets_lock",
+        ),
+    ),
+    Part(
+        "origin",
+        Origin,
+        Keys(
+            source_type="source_type",
+            destination_type="destination_type",
+            snapshot_id="snapshot_id",
+            image_id="image_id",
+            volume_name="name",
+        ),
+        Keys(
+            recipe=("to_create", _optional(_RECIPE)),
+            unused="unused",
+            unready="creating",
+        ),
+    ),
+    Part(
+        "cinder",
+        InCinder,
+        Keys(attachment_id="attachment_id"),
+        Keys(
+            surplus=("extra_attachment_ids", _LIST),
+            attachment_lost="attachment_lost",
+            asked=("unanswered_create", _optional(_ASKED)),
+            others=("attachment_ids_before", _optional(_LIST)),
+            revision="volume_revision",
+            stray="export_may_remain",
+            late=("timed_out_call", _optional(_LATE)),
+            settle_at="in_doubt_until",
+        ),
+    ),
+    Part(
+        "on_host",
+        OnHost,
+        Keys(),
+        Keys(
+            connection=("connection", _optional(_CONNECTION)),
+            link=("link", _optional(_LINK)),
+            device=("device", _optional(_DEVICE)),
+        ),
+    ),
+    Part(
+        "disk",
+        InGuest,
+        Keys(
+            device_name="device_name",
+            disk_bus="bus",
+            device_type="device_type",
+            serial="serial",
+            alias="alias",
+            boot_index="boot_index",
+            tag="tag",
+            read_only="read_only",
+        ),
+        Keys(
+            secret="secret",
+            address=("address", _PAIRS),
+            disk_xml="xml",
+            left_definition="left_definition",
+        ),
+    ),
 )
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def encode(row: Row) -> dict[str, Any]:
-    return _COLUMNS.dump(row) | {"details": _to_json(_DETAILS.dump(row))}
+def encode(mapping: Mapping) -> dict[str, Any]:
+    columns, details = (
+        _ITSELF.columns.dump(mapping),
+        _ITSELF.details.dump(mapping),
+    )
+    for part in _PARTS:
+        record = getattr(mapping, part.name)
+        columns |= part.columns.dump(record)
+        details |= part.details.dump(record)
+    return columns | {"details": _to_json(details)}
 
 
-def decode(columns: Mapping[str, Any]) -> Row:
-    details = json.loads(columns["details"])
-    return Row(**_COLUMNS.load(columns) | _DETAILS.load(details))
+def decode(columns: abc.Mapping[str, Any]) -> Mapping:
+    columns, details = dict(columns), {**json.loads(columns["details"])}
+
+    def load(part: Part, **records: Any) -> Any:
+        values = part.columns.load(columns) | part.details.load(details)
+        return part.cls(**values, **records)
+
+    mapping: Mapping = load(
+        _ITSELF, **{part.name: load(part) for part in _PARTS}
+    )
+    return mapping

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from computevol.adapters.store.database import Database
 from computevol.adapters.store.table import MAPPINGS, to_columns, to_row
-from computevol.model import Row
+from computevol.model import Mapping, replace
 from computevol.model.errors import Stale
 
 _AS_READ = sa.and_(
@@ -43,7 +43,7 @@ class SqlStore:
         instance_id: str | None = None,
         volume_id: str | None = None,
         unfinished: bool = False,
-    ) -> list[Row]:
+    ) -> list[Mapping]:
         wanted = {
             "host": host,
             "instance_uuid": instance_id,
@@ -60,12 +60,12 @@ class SqlStore:
         # ORDER BY would tempt the database to walk the primary key.
         return [to_row(c) for c in sorted(found, key=lambda c: c["id"])]
 
-    def get(self, uuid: str) -> Row | None:
+    def get(self, uuid: str) -> Mapping | None:
         found = self._database.read(lambda connection: _get(connection, uuid))
         return None if found is None else to_row(found)
 
-    def add(self, row: Row) -> Row:
-        added = row.but(generation=1)
+    def add(self, row: Mapping) -> Mapping:
+        added = replace(row, generation=1)
         columns = to_columns(added)
 
         def insert(connection: sa.Connection) -> None:
@@ -74,8 +74,8 @@ class SqlStore:
         self._database.write(insert, lambda c: _holds(c, columns))
         return added
 
-    def save(self, *rows: Row) -> list[Row]:
-        saved = [row.but(generation=row.generation + 1) for row in rows]
+    def save(self, *rows: Mapping) -> list[Mapping]:
+        saved = [replace(row, generation=row.generation + 1) for row in rows]
         changes = [to_columns(row) for row in saved]
 
         def update(connection: sa.Connection) -> None:
@@ -87,7 +87,7 @@ class SqlStore:
         )
         return saved
 
-    def remove(self, row: Row) -> None:
+    def remove(self, row: Mapping) -> None:
         self._database.write(
             lambda connection: _change(connection, _DELETE, row, {}),
             lambda connection: _get(connection, row.uuid) is None,
@@ -116,7 +116,7 @@ def _holds(connection: sa.Connection, columns: dict[str, Any]) -> bool:
 def _change(
     connection: sa.Connection,
     statement: sa.Update | sa.Delete,
-    row: Row,
+    row: Mapping,
     columns: dict[str, Any],
 ) -> None:
     as_read = {"read_uuid": row.uuid, "read_generation": row.generation}

@@ -1,14 +1,14 @@
-"""The one table, and how a ``Row`` lies in it."""
+"""The one table, and how a ``Mapping`` lies in it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import abc
 from typing import Any
 
 import sqlalchemy as sa
 
 from computevol.adapters.store import codec
-from computevol.model import Row
+from computevol.model import Mapping
 from computevol.model.errors import ConfigurationError
 
 METADATA = sa.MetaData()
@@ -43,8 +43,8 @@ MAPPINGS = sa.Table(
     sa.Column("volume_name", sa.Text),
     sa.Column("volume_size", sa.Integer),
     sa.Column("volume_type", sa.Text),
-    # NULL for a debt, which takes it out of both rules below: MariaDB has no
-    # partial indexes, but no database finds two NULLs equal.
+    # NULL for a pending release, which takes it out of both rules below:
+    # MariaDB has no partial indexes, but no database finds two NULLs equal.
     sa.Column("live", sa.Boolean),
     sa.Column("unfinished", sa.Boolean, nullable=False),
     # The private fields, as JSON. They hold passwords.
@@ -62,14 +62,14 @@ MAPPINGS = sa.Table(
 )
 
 
-def to_columns(row: Row) -> dict[str, Any]:
+def to_columns(row: Mapping) -> dict[str, Any]:
     return codec.encode(row) | {
-        "live": None if row.is_debt else True,
+        "live": None if row.release_pending else True,
         "unfinished": row.unfinished,
     }
 
 
-def to_row(columns: Mapping[Any, Any]) -> Row:
+def to_row(columns: abc.Mapping[Any, Any]) -> Mapping:
     try:
         return codec.decode(columns)
     except (AttributeError, KeyError, TypeError, ValueError):

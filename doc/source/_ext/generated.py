@@ -9,8 +9,8 @@ import textwrap
 import routes
 from sphinx.util.docutils import SphinxDirective
 
-from computevol.audit.kinds import KINDS
 from computevol.cmd.main import COMMANDS, Program
+from computevol.policy.diagnosis.findings import KINDS
 
 FIGURES = pathlib.Path(__file__).parent.parent / "figures"
 
@@ -30,7 +30,10 @@ def text(value):
 def findings():
     return table(
         [("Finding", "Risk", "What is wrong", "What mends it")]
-        + [(f"``{name}``", *map(text, kind)) for name, kind in KINDS.items()]
+        + [
+            (f"``{k.name}``", k.risk, text(k.meaning), text(k.mends))
+            for k in KINDS
+        ]
     )
 
 

@@ -1,15 +1,18 @@
 """The planner's own route for each request, on a world where all works."""
 
 import datetime
+from dataclasses import replace
 
-from computevol import effects
+from computevol.engine.loop import ACTIONS
 from computevol.model import (
     Domain,
     Fact,
     Goal,
     GuestView,
+    Mapping,
+    Neighbours,
     Observation,
-    Row,
+    Request,
     State,
     Step,
 )
@@ -36,12 +39,15 @@ UP = {
 }
 
 
-def asked(row, request):
+def asked(mapping, request):
+    mapping = replace(mapping, request=Request(may_create_attachment=True))
     if request in UP:
-        return row.but(goal=UP[request], state=State.ATTACHING, renew=True)
+        return replace(mapping, goal=UP[request], state=State.ATTACHING)
     if request == "refresh":
-        return row.but(state=State.DETACHING, renew=True)
-    return row.lowered(Goal.GONE if request == "detach" else Goal.RESERVED)
+        return replace(mapping, state=State.DETACHING)
+    return mapping.letting_go(
+        Goal.GONE if request == "detach" else Goal.RESERVED
+    )
 
 
 def route(requests):
@@ -49,9 +55,12 @@ def route(requests):
     running = "refresh" not in requests
     domain = Domain(id="", name="", running=running, persistent=True)
     seen = Observation(
-        guest=GuestView(domain=domain), host=Fact.ABSENT, attachments=()
+        guest=GuestView(domain=domain),
+        host=Fact.ABSENT,
+        attachments=(),
+        neighbours=Neighbours(),
     )
-    row = Row(
+    mapping = Mapping(
         uuid="",
         instance_id="",
         volume_id="",
@@ -62,17 +71,18 @@ def route(requests):
     )
     state = "gone"
     for request in requests:
-        row, taken = asked(row, request), []
-        path = [(state, [f"{request}()"], state := row.state.value)]
-        while (step := planner.next_step(row, seen)) is not Step.DONE:
+        mapping, taken = asked(mapping, request), []
+        path = [(state, [f"{request}()"], state := mapping.state.value)]
+        while (step := planner.next_step(mapping, seen)) is not Step.DONE:
             taken.append(step.name.lower())
             if step is Step.FORGET:
                 return [*path, (state, taken, "gone")]
-            effect = effects.CERTAIN.get(step) or effects.GUESSED[step]
-            row, after = effect(row, seen)
-            seen = after.but(guest=after.guest or seen.guest)
-            if row.state.value != state:
-                path.append((state, taken, state := row.state.value))
+            action = ACTIONS[step]
+            mapping, after = action.changes(*action.expects(mapping, seen))
+            guest = after.guest or seen.guest
+            seen = replace(after, guest=guest, neighbours=Neighbours())
+            if mapping.state.value != state:
+                path.append((state, taken, state := mapping.state.value))
                 taken = []
     return path
 

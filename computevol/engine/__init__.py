@@ -1,0 +1,1 @@
+"""The loop, the gathering of what the policy judges, locks and events."""

@@ -1,0 +1,175 @@
+"""Reading what a request's policy needs. Nothing here changes anything."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+from computevol import ports
+from computevol.engine.job import Job
+from computevol.model import (
+    Attachment,
+    Connection,
+    Device,
+    Domain,
+    Evidence,
+    GuestView,
+    HostState,
+    Mapping,
+    NovaInstance,
+    Volume,
+    footprint_key,
+    replace,
+)
+from computevol.model.errors import (
+    ConfigurationError,
+    Conflict,
+    NotFound,
+    Unavailable,
+)
+from computevol.policy import adoption, transitions, usage
+from computevol.policy.admission import common
+
+
+def siblings(job: Job) -> tuple[Mapping, ...]:
+    """The instance's mappings on this host."""
+    host_name = job.parts.host_name
+    return tuple(job.store.rows(host=host_name, instance_id=job.instance_id))
+
+
+def everywhere(job: Job) -> tuple[Mapping, ...]:
+    """The volume's mappings on all hosts."""
+    return tuple(job.store.rows(volume_id=job.volume_id))
+
+
+def domain(job: Job) -> Domain | None:
+    return job.patiently(lambda: job.guest.look(job.instance_id))
+
+
+def instance(job: Job) -> NovaInstance | None:
+    nova = job.parts.nova
+    return (
+        job.patiently(lambda: nova.instance(job.instance_id)) if nova else None
+    )
+
+
+def novas_database(job: Job) -> ports.Nova:
+    if job.parts.nova is None:
+        raise ConfigurationError(
+            "this request also changes Nova's record of the volume; run it "
+            "again with [nova] database_connection set"
+        )
+    return job.parts.nova
+
+
+def volume(job: Job) -> Volume:
+    """Raises NotFound, but not for what is really an attachment's id."""
+    cinder, call, given = job.cinder, job.call, job.volume_id
+    try:
+        return job.patiently(lambda: cinder.volume(call, given))
+    except NotFound:
+        with contextlib.suppress(NotFound):
+            meant = job.patiently(lambda: cinder.attachment(call, given))
+            raise common.not_a_volume(given, meant.volume_id) from None
+        raise
+
+
+def volume_if_any(job: Job, volume_id: str) -> Volume | None:
+    with contextlib.suppress(NotFound):
+        return job.cinder.volume(job.call, volume_id)
+    return None
+
+
+def with_volume(job: Job, mapping: Mapping, volume: Volume) -> Mapping:
+    guard = job.host.needs_guard(volume.shared_targets)
+    return transitions.with_volume(mapping, volume, guard=guard)
+
+
+def attachments(
+    job: Job, mapping: Mapping, other_host: str | None = None
+) -> tuple[Attachment, ...]:
+    volume_id, home = mapping.volume_id, mapping.volume.home
+    return job.patiently(
+        lambda: job.cinder.attachments(
+            job.call, volume_id, home, other_host=other_host
+        )
+    )
+
+
+def host(
+    port: ports.Host,
+    domains: Iterable[Domain | None] = (),
+    mappings: Iterable[Mapping] = (),
+    connections: Iterable[Connection | None] = (),
+    *,
+    known: HostState | None = None,
+    with_devices: bool = False,
+) -> HostState:
+    """What the host says of all that these name, beside what is ``known``."""
+    known = known or HostState()
+    links, footprints = dict(known.links), dict(known.footprints)
+    sources = {each for d in domains if d for each in d.sources}
+    places: list[tuple[Connection | None, Device | None]]
+    places = [(each, None) for each in connections]
+    for on_host in (each.on_host for each in mappings):
+        sources.update([on_host.device.source.name] if on_host.device else ())
+        places += [(on_host.connection, on_host.device)] * bool(on_host.link)
+    devices = port.inventory() if with_devices else []
+    footprints |= {footprint_key(info, None): at for info, at in devices}
+    for info, device in places + [(info, None) for info, _ in devices]:
+        if info is None:
+            continue
+        try:
+            links[info.key] = link = port.describe(info)
+        except Conflict as unusable:
+            links[info.key] = str(unusable)
+            continue
+        sources.update([link.source.name] if link.source else ())
+        if (key := footprint_key(info, device)) not in footprints:
+            footprints[key] = port.look(info, device)
+    new = {
+        each: port.resolve(each) for each in sources - known.resolved.keys()
+    }
+    listed = tuple(info for info, _ in devices) or known.devices
+    return HostState({**known.resolved, **new}, links, footprints, listed)
+
+
+def view(job: Job, mapping: Mapping, domain: Domain | None) -> GuestView:
+    worth_a_look = domain and domain.disks and mapping.on_host.link
+    found = (
+        host(job.host, [domain], [mapping]) if worth_a_look else HostState()
+    )
+    return usage.view(mapping, domain, found)
+
+
+def for_adoption(
+    job: Job, mapping: Mapping, evidence: Evidence, *, any_device: bool = False
+) -> Evidence:
+    """The evidence, with all that is needed to find the volume's disk."""
+    infos = [each.connection for each in evidence.attachments or ()]
+    infos.append(mapping.on_host.connection)
+    found = host(job.host, [evidence.domain], evidence.siblings, infos)
+    evidence = replace(evidence, host=found)
+    if not adoption.needs_more(mapping, evidence, any_device):
+        return evidence
+    here = None if evidence.outage else _attached_here(job)
+    infos = [each.connection for each in here or ()]
+    return replace(
+        evidence,
+        host=host(job.host, connections=infos, known=found, with_devices=True),
+        attached_here=here,
+        on_this_host=tuple(job.store.rows(host=mapping.host)),
+    )
+
+
+def _attached_here(job: Job) -> tuple[Attachment, ...] | None:
+    def listing() -> tuple[Attachment, ...]:
+        of = job.instance_id
+        return tuple(
+            job.cinder.all_attachments(job.call, instance_id=of, here=True)
+        )
+
+    # Cinder tells only an admin.
+    with contextlib.suppress(ConfigurationError, Unavailable):
+        return job.patiently(listing)
+    return None

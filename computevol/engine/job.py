@@ -1,0 +1,186 @@
+"""One request for one volume: its deadline, locks, retries and events."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import logging
+import random
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from computevol.model import Event, Goal, InGuest, Mapping, State
+from computevol.model.errors import ComputeVolError
+from computevol.policy import retries
+from computevol.ports import Call, Parts
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+def lock_name(instance_id: str, volume_id: str) -> str:
+    return f"computevol-{instance_id}-{volume_id}"
+
+
+class Job:
+    """Locks are taken in this order: an instance's volume, for the whole job;
+    the volume on this host and its backend, except while waiting; and the
+    host connection, for one step.
+    """
+
+    def __init__(
+        self,
+        parts: Parts,
+        call: Call,
+        operation: str,
+        instance_id: str,
+        volume_id: str,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> None:
+        self.parts, self.call, self.operation = parts, call, operation
+        self.store, self.cinder = parts.store, parts.cinder
+        self.host, self.guest = parts.host, parts.guest
+        self.instance_id, self.volume_id = instance_id, volume_id
+        self.dry_run, self.force = dry_run, force
+        self._locks = contextlib.ExitStack()
+        self._locked: set[str] = set()
+        self._export_locks = contextlib.ExitStack()
+        self._export: tuple[str, str | None] | None = None
+        self._said: str | None = None
+
+    def about(self, mapping: Mapping) -> Job:
+        """A job with the same caller and deadline, for another mapping."""
+        ids = (mapping.instance_id, mapping.volume_id)
+        return Job(
+            self.parts, self.call, self.operation, *ids, dry_run=self.dry_run
+        )
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unlock()
+
+    def blank(self) -> Mapping:
+        """A new mapping of the job's instance and volume."""
+        return Mapping(
+            uuid=str(uuid.uuid4()),
+            instance_id=self.instance_id,
+            volume_id=self.volume_id,
+            host=self.parts.host_name,
+            goal=Goal.GONE,
+            state=State.ATTACHING,
+            since=self.now(),
+            disk=InGuest(serial=self.volume_id, alias=f"ua-{self.volume_id}"),
+        )
+
+    def now(self) -> datetime.datetime:
+        seconds = self.parts.clock.time()
+        return datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
+
+    def remaining(self) -> float:
+        return 0.0 if self.call.cancelled.is_set() else self.call.remaining()
+
+    @property
+    def brief_call(self) -> Call:
+        """For a question whose answer is not worth waiting for."""
+        return dataclasses.replace(self.call, remaining=lambda: 0.0)
+
+    def lock(self, *volume_ids: str, wait: bool = True) -> None:
+        """Keep every other job off these volumes of the instance."""
+        for volume_id in sorted(set(volume_ids) - self._locked):
+            name = lock_name(self.instance_id, volume_id)
+            self._locks.enter_context(self._hold(name, wait=wait))
+            self._locked.add(volume_id)
+
+    def unlock(self) -> None:
+        self.unlock_export()
+        self._locked.clear()
+        self._locks.close()
+
+    def lock_export(self, volume_id: str, backend: str | None = None) -> None:
+        """Keep this host's other instances off the volume's export, and
+        os-brick's other users off a backend with shared targets."""
+        if self._export == (volume_id, backend):
+            return
+        enter = self._export_locks.enter_context
+        if self._export != (volume_id, None):
+            self.unlock_export()
+            enter(self._hold(f"computevol-{volume_id}"))
+            self._export = (volume_id, None)
+        if backend:
+            enter(self._hold(f"os-brick-{backend}", keep=True))
+        self._export = (volume_id, backend)
+
+    def unlock_export(self) -> None:
+        self._export = None
+        self._export_locks.close()
+
+    @contextlib.contextmanager
+    def lock_connection(self, mapping: Mapping) -> Iterator[None]:
+        """Keep other volumes off a LUN or a mount that they may share."""
+        link = mapping.on_host.link
+        if link and link.shared:
+            with self._hold(f"computevol-link-{link.shared}"):
+                yield
+        else:
+            yield
+
+    def _hold(
+        self, name: str, *, wait: bool = True, keep: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
+        if self.dry_run:
+            return contextlib.nullcontext()
+        seconds = self.remaining() if wait else 0
+        return self.parts.locks.hold(name, seconds, keep=keep)
+
+    def pause(self, error: ComputeVolError, failures: int) -> bool:
+        """Wait before another try. False if there is to be none."""
+        jitter = random.uniform(0.5, 1)
+        delay = retries.delay(error, failures, self.remaining(), jitter)
+        if delay is None:
+            return False
+        if retries.is_worth_telling(error, failures):
+            self.progress(str(error))
+        self.unlock_export()
+        self.parts.clock.sleep(delay, self.call.cancelled)
+        return True
+
+    def patiently(self, read: Callable[[], T]) -> T:
+        """Repeat a read for as long as its errors deserve."""
+        failures = 0
+        while True:
+            try:
+                return read()
+            except ComputeVolError as error:
+                failures += 1
+                if not self.pause(error, failures):
+                    raise
+
+    def progress(self, message: str) -> None:
+        if message != self._said:
+            self._said = message
+            self.emit("progress", message=message)
+
+    def emit(self, phase: str, **details: Any) -> None:
+        if self.dry_run or not self.parts.listeners:
+            return
+        event = Event(
+            operation=self.operation,
+            phase=phase,
+            instance_id=self.instance_id,
+            volume_id=self.volume_id,
+            host=self.parts.host_name,
+            request_id=self.call.request_id,
+            force_detach=self.force,
+            **details,
+        )
+        for listener in self.parts.listeners:
+            try:
+                listener(event)
+            except Exception as error:
+                LOG.warning("an event listener raised %r", type(error))

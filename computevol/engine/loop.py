@@ -1,0 +1,119 @@
+"""The one loop: ask the planner, take the step, record what must be kept."""
+
+from __future__ import annotations
+
+import collections
+import logging
+
+from computevol.engine.run import Run
+from computevol.engine.steps import ACTIONS, Action
+from computevol.model import Fact, Mapping, Observation, Step, Veto, replace
+from computevol.model.errors import Busy, ComputeVolError, Unavailable, Waiting
+from computevol.policy import planner, retries
+from computevol.policy.outcome import Ending
+from computevol.policy.transitions import Change
+
+LOG = logging.getLogger(__name__)
+
+# A run that takes one step this often, and never fails, is being undone by
+# someone else as fast as it works.
+_FUTILE = 300
+
+
+def go(run: Run) -> Ending:
+    taken: collections.Counter[Step] = collections.Counter()
+    failures: collections.Counter[Step] = collections.Counter()
+    while not run.ended:
+        answer = planner.next_step(run.mapping, run.seen)
+        step = answer.step if isinstance(answer, Veto) else answer
+        if step in (Step.DONE, Step.STOP):
+            break
+        try:
+            if isinstance(answer, Veto):
+                _obey(run, answer)
+            elif taken[step] > _FUTILE and not step.looks:
+                raise Busy(f"something keeps undoing: {step.value}")
+            else:
+                _take(run, ACTIONS[step])
+                taken[step] += 1
+        except ComputeVolError as error:
+            failures[step] += 1
+            if _try_again(run, step, error, failures[step]):
+                taken.clear()
+    # A check that found nothing to do, or could not look, leaves no trace.
+    if not run.ended and (run.recorded or run.steps or run.error is None):
+        run.write_quietly()
+    return run.ending()
+
+
+def _obey(run: Run, veto: Veto) -> None:
+    if run.job.dry_run and isinstance(veto.error, Waiting):
+        run.steps.append(veto.step)
+        run.ended = True
+        return
+    run.write()
+    raise veto.error
+
+
+def _take(run: Run, action: Action) -> None:
+    job, step, clock = run.job, action.step, run.job.parts.clock
+    started = clock.monotonic()
+    if action.locks_export:
+        backend = run.mapping.volume.shared_targets_lock
+        job.lock_export(run.mapping.volume_id, backend)
+    if step.looks:
+        action.take(run)
+    elif job.dry_run:
+        action.rehearse(run)
+    else:
+        if action.needs_record:
+            run.write()
+        action.take(run)
+    run.mapping, run.seen = action.changes(run.mapping, run.seen)
+    if not step.looks:
+        run.steps.append(step)
+    seconds = clock.monotonic() - started
+    job.emit("step", step=step.name.lower(), seconds=seconds)
+
+
+def _try_again(
+    run: Run, step: Step, error: ComputeVolError, failures: int
+) -> bool:
+    LOG.debug("%s: %s: %s", run.mapping.volume_id, step.value, error)
+    for_user = run.call.auth is not None
+    if kept := retries.must_record(run.mapping, error, for_user=for_user):
+        run.mapping = kept
+        run.write_quietly()
+    run.seen = retries.unsure(run.seen)
+    if not run.seen.failed and run.job.pause(error, failures):
+        return True
+    run.seen = retries.failed(
+        *(run.mapping, run.seen, step, error),
+        operation=run.job.operation,
+        cancelled=run.call.cancelled.is_set(),
+    )
+    run.cause, run.error = run.cause or error, error
+    return False
+
+
+class ReleaseOldVolume(Action):
+    """The one step that is the loop itself, for a swap's other mapping."""
+
+    step = Step.RELEASE_OLD_VOLUME
+
+    def take(self, run: Run) -> None:
+        mapping, migrating = run.mapping, run.mapping.swap.migrating_volume_id
+        for old in run.store.rows(
+            host=mapping.host,
+            instance_id=mapping.instance_id,
+            volume_id=migrating or mapping.volume.former_id,
+        ):
+            end = go(Run(run.job, old, old))
+            if migrating and end.stored:
+                raise Unavailable(
+                    f"the old volume is not released yet: {end.error}"
+                )
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        seen = replace(seen.without_lock(), guest=None, old_volume=Fact.ABSENT)
+        return mapping, seen

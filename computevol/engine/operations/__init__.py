@@ -1,0 +1,1 @@
+"""Each operation: lock, read, ask the admission, and run the loop."""

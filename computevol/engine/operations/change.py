@@ -1,0 +1,116 @@
+"""extend, refresh and reconnect."""
+
+from __future__ import annotations
+
+from computevol.engine import gather, loop
+from computevol.engine.job import Job
+from computevol.engine.operations import common, recover
+from computevol.engine.run import Run
+from computevol.model import Evidence, Goal, Mapping, replace
+from computevol.model.errors import ComputeVolError
+from computevol.policy import outcome
+from computevol.policy.admission import change as admission
+from computevol.policy.admission import common as shared
+from computevol.policy.admission import nova
+from computevol.policy.outcome import Report
+
+
+def missing(job: Job, like: Mapping) -> ComputeVolError:
+    """Why there is no mapping to change."""
+    domain, instance = gather.domain(job), gather.instance(job)
+    nova.refuse_if_novas(job.operation, like, domain, instance)
+    return shared.no_mapping(like)
+
+
+def extend(job: Job) -> Report:
+    siblings, blank = common.lock_and_authorize(job), job.blank()
+    shared.refuse_mid_swap(job.volume_id, siblings)
+    stored = shared.wanted(siblings, blank)
+    if stored is None:
+        raise missing(job, blank)
+    if idle := admission.not_connected(stored, "it will see the size"):
+        return idle
+    end = common.start(Run(job, stored, admission.extend(stored)))
+    return outcome.of_extend(end, stored)
+
+
+def to_reconnect(job: Job) -> list[Mapping]:
+    """The instance's mappings here or, once it has left, where it went."""
+    here = gather.siblings(job)
+    if not admission.has_left(here):
+        return list(here)
+    anywhere = job.store.rows(instance_id=job.instance_id)
+    return [*here, *admission.where_it_went(here, anywhere)]
+
+
+def reconnect(mapping: Mapping, job: Job) -> Report | None:
+    admission.check_still_here(mapping, job.parts.host_name)
+    common.authorize(job, [mapping])
+    run = recover.reopen(job, mapping)
+    if run is None:
+        return None
+    was = run.mapping
+    run.mapping = admission.reconnect(
+        was, gather.domain(job), gather.siblings(job)
+    )
+    goal = run.mapping.goal
+    return admission.reconnected(loop.go(run), goal, was)
+
+
+def refresh(fenced: str | None, job: Job) -> Report:
+    siblings, blank = common.lock_and_authorize(job), job.blank()
+    shared.refuse_mid_swap(job.volume_id, siblings)
+    stored, domain = shared.wanted(siblings, blank), gather.domain(job)
+    evidence = Evidence(domain, common.consult_nova(job, domain), siblings)
+    if stored is None:
+        mapping = admission.novas_to_refresh(
+            blank, evidence.instance, siblings
+        )
+    elif reviewed := recover.review(job, stored):
+        mapping = reviewed
+    else:
+        end = loop.go(recover.call_off(job, stored))
+        return outcome.conclude(end, Goal.GONE, outcome.OTHER)
+    if mapping.goal is Goal.GONE:
+        loop.go(Run(job, stored, mapping))
+        raise admission.refresh_overtaken(mapping)
+    if idle := admission.not_connected(mapping, "it gets new details"):
+        return idle
+    if fenced:
+        mapping = admission.fencing(mapping, fenced, gather.everywhere(job))
+    if not mapping.request.refresh:
+        mapping = _begin_refresh(
+            job, mapping, evidence, fenced, adopt=not stored
+        )
+    end = common.start(Run(job, stored, mapping.asked_again()))
+    return outcome.conclude(end, mapping.goal, outcome.OTHER)
+
+
+def _begin_refresh(
+    job: Job,
+    mapping: Mapping,
+    evidence: Evidence,
+    fenced: str | None,
+    *,
+    adopt: bool,
+) -> Mapping:
+    """The disk leaves the definition, so do not start without Cinder, nor
+    without the volume's key."""
+    admission.check_shut_off(evidence.domain)
+    home = mapping.volume.home
+    job.patiently(lambda: job.cinder.check(job.call, home))
+    volume = gather.volume(job)
+    if volume.encrypted:
+        job.patiently(lambda: _fetch_key(job))
+    mapping = gather.with_volume(job, mapping, volume)
+    listed = gather.attachments(job, mapping, fenced)
+    evidence = replace(evidence, volume=volume, attachments=listed)
+    if adopt:
+        evidence = gather.for_adoption(job, mapping, evidence)
+        mapping = admission.adopt_for_refresh(mapping, evidence)
+    return admission.refresh(mapping, evidence)
+
+
+def _fetch_key(job: Job) -> None:
+    encryption = job.cinder.encryption(job.call, job.volume_id)
+    job.parts.keys.passphrase(job.call, encryption)

@@ -1,0 +1,76 @@
+"""What several operations do before their first effect."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable
+
+from computevol.engine import gather, loop
+from computevol.engine.job import Job
+from computevol.engine.run import Run
+from computevol.model import Domain, Home, Mapping, NovaInstance, Pending
+from computevol.model.errors import Unanswered, Unavailable
+from computevol.policy.admission import nova, rights
+from computevol.policy.outcome import Ending
+
+
+def authorize(job: Job, mappings: Iterable[Mapping]) -> None:
+    """Check an end user's token, and its rights to these mappings' volumes."""
+    if job.call.auth is not None:
+        for volume_id, home in rights.to_check(mappings):
+            caller = job.patiently(
+                functools.partial(job.cinder.caller, job.call, volume_id)
+            )
+            rights.check(caller, home)
+
+
+def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
+    """Returns the instance's mappings."""
+    ids = (job.volume_id, *also)
+    job.lock(*ids)
+    siblings = gather.siblings(job)
+    authorize(job, (each for each in siblings if each.volume_id in ids))
+    return siblings
+
+
+def check_credentials(job: Job, home: Home | None) -> None:
+    """Only credentials that are known to be unfit stop a detach."""
+    with contextlib.suppress(Unavailable):
+        job.cinder.check(job.brief_call, home, admin=job.force)
+
+
+def consult_nova(
+    job: Job, domain: Domain | None, *, on_any_host: bool = False
+) -> NovaInstance | None:
+    """Nova's record of an instance that we may change. None if not Nova's."""
+    instance = gather.instance(job)
+    nova.check_may_change(
+        job.blank(),
+        domain,
+        instance,
+        has_database=job.parts.nova is not None,
+        on_any_host=on_any_host,
+    )
+    return instance
+
+
+def check_novas_row_is_writable(job: Job, mapping: Mapping) -> None:
+    """Begin nothing whose last step would fail."""
+    if mapping.nova and not job.dry_run:
+        job.patiently(gather.novas_database(job).check_writable)
+
+
+def record(run: Run) -> Run:
+    """Make the request durable, before its first effect."""
+    if run.stored is None:
+        check_novas_row_is_writable(run.job, run.mapping)
+    try:
+        run.write()
+    except Unanswered as error:
+        raise Pending(f"the request may be recorded: {error}") from error
+    return run
+
+
+def start(run: Run) -> Ending:
+    return loop.go(record(run))

@@ -1,0 +1,52 @@
+"""What a step is made of."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from computevol.engine.run import Run
+from computevol.model import Mapping, Observation, Step
+from computevol.policy.transitions import Change
+
+#: Each class puts itself here.
+ACTIONS: dict[Step, Action] = {}
+
+
+class Action:
+    step: ClassVar[Step]
+    #: It is taken under the lock on the volume's export to this host.
+    locks_export: ClassVar[bool] = False
+    #: It has an effect, so the mapping is written first.
+    needs_record: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            ACTIONS[cls.step] = cls()
+
+    def take(self, run: Run) -> None:
+        """The I/O. It folds whatever news it brings into the run."""
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        """That news, if all goes well. No I/O."""
+        return mapping, seen
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        """What is certain once the step has worked. No I/O."""
+        return mapping, seen
+
+    def rehearse(self, run: Run) -> None:
+        """What a dry run does in place of ``take``."""
+        run.mapping, run.seen = self.expects(run.mapping, run.seen)
+
+
+class InMemory(Action):
+    """A step that only changes the mapping."""
+
+    needs_record = False
+
+
+class Last(Action):
+    """A step after which there is no mapping."""
+
+    def rehearse(self, run: Run) -> None:
+        run.ended = True

@@ -1,0 +1,235 @@
+"""Steps that read and change the domain."""
+
+from __future__ import annotations
+
+from computevol.engine import gather
+from computevol.engine.run import Run
+from computevol.engine.steps.action import Action
+from computevol.model import (
+    Disk,
+    GuestView,
+    Mapping,
+    Observation,
+    Step,
+    replace,
+)
+from computevol.model.errors import Waiting
+from computevol.policy import disks, transitions
+from computevol.policy.transitions import Change
+
+_WAIT_SECONDS = 2.0
+# Stands for a disk that has not been read back.
+_DISK = Disk(target="", mirror_ready=True)
+
+
+def _guest(seen: Observation) -> GuestView:
+    assert seen.guest is not None
+    return seen.guest
+
+
+def _disk(disk: Disk | None) -> Disk:
+    assert disk is not None
+    return disk
+
+
+def _look(run: Run) -> None:
+    domain = run.guest.look(run.mapping.instance_id)
+    guest = gather.view(run.job, run.mapping, domain)
+    closed = run.seen.closed and not guest.live
+    run.seen = replace(run.seen, guest=guest, closed=closed)
+    if guest.has_disk:
+        run.mapping = run.mapping.in_use()
+
+
+def _look_again(run: Run) -> None:
+    run.seen = replace(run.seen, guest=None, closed=False)
+
+
+class LookAtGuest(Action):
+    step = Step.LOOK_AT_GUEST
+
+    def take(self, run: Run) -> None:
+        _look(run)
+
+
+class Unlock(Action):
+    step = Step.UNLOCK
+    locks_export = True
+
+    def take(self, run: Run) -> None:
+        mapping, volume_id = run.mapping, run.mapping.volume_id
+        known = mapping.disk.secret
+        if known and run.guest.find_secret(volume_id) == known:
+            return
+        encryption = run.cinder.encryption(run.call, volume_id)
+        passphrase = run.job.parts.keys.passphrase(run.call, encryption)
+        assert mapping.on_host.device is not None
+        if not disks.spec(mapping).read_only:
+            run.host.format_blank(
+                mapping.on_host.device, encryption, passphrase
+            )
+        secret = run.guest.set_secret(volume_id, passphrase)
+        run.mapping = replace(
+            mapping, disk=replace(mapping.disk, secret=secret)
+        )
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, unlocked=True)
+
+
+class Plug(Action):
+    step = Step.PLUG
+
+    def take(self, run: Run) -> None:
+        guest = _guest(run.seen)
+        wanted = disks.spec(run.mapping, guest.domain, guest.saved)
+        run.guest.plug(
+            run.mapping.instance_id, replace(wanted, boot_order=None)
+        )
+        if guest.definition_lacks_disk:
+            self.rehearse(run)  # the look that follows DEFINE checks both
+        else:
+            _look_again(run)
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, guest=replace(_guest(seen), live=_DISK))
+
+
+class Define(Action):
+    step = Step.DEFINE
+
+    def take(self, run: Run) -> None:
+        guest = _guest(run.seen)
+        wanted = disks.spec(run.mapping, guest.domain, guest.live)
+        run.guest.define(run.mapping.instance_id, wanted)
+        _look_again(
+            run
+        )  # it may have been started meanwhile, without the disk
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        saved = replace(_DISK, secret=mapping.disk.secret)
+        return mapping, replace(seen, guest=replace(_guest(seen), saved=saved))
+
+
+class Undefine(Action):
+    step = Step.UNDEFINE
+
+    def take(self, run: Run) -> None:
+        guest = _guest(run.seen)
+        run.mapping = transitions.to_put_back(run.mapping, _disk(guest.saved))
+        run.write()
+        run.guest.undefine(run.mapping.instance_id, _disk(guest.saved))
+        if guest.live and not run.mapping.adopted:
+            self.rehearse(run)
+        else:
+            _look_again(
+                run
+            )  # it may have been started meanwhile, with the disk
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, guest=replace(_guest(seen), saved=None))
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, had_disk=True)
+
+
+class Unplug(Action):
+    step = Step.UNPLUG
+
+    def take(self, run: Run) -> None:
+        disk = _disk(_guest(run.seen).live)
+        run.job.unlock_export()
+        run.seen = replace(run.seen.without_lock(), closed=False)
+        wait = min(run.job.remaining(), _WAIT_SECONDS)
+        ask = disks.time_to_unplug_again(run.seen.unplug_waits)
+        if not run.guest.unplug(run.mapping.instance_id, disk, wait, ask):
+            self._check_again(run, disk)
+        elif run.mapping.adopted:
+            _look_again(run)  # somebody else may have plugged it twice
+        else:
+            self.rehearse(run)
+            run.seen = replace(run.seen, closed=True)
+
+    def _check_again(self, run: Run, disk: Disk) -> None:
+        _look(run)
+        if _guest(run.seen).live:
+            run.mapping, run.seen = transitions.kept_waiting(
+                run.mapping, run.seen
+            )
+            raise Waiting(
+                f"waiting for the guest to let go of {disk.target}; it cannot "
+                "while it is paused, hung or booting",
+                delay=0,
+            )
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, guest=replace(_guest(seen), live=None))
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, had_disk=True)
+
+
+class ConfirmClosed(Action):
+    step = Step.CONFIRM_CLOSED
+
+    def take(self, run: Run) -> None:
+        run.guest.confirm_closed(run.mapping.instance_id)
+        _look(run)  # a plug that a killed process sent has ended by now, too
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(seen, closed=True)
+
+
+class Copy(Action):
+    step = Step.COPY
+
+    def take(self, run: Run) -> None:
+        guest = _guest(run.seen)
+        wanted = disks.spec(run.mapping, guest.domain)
+        run.guest.copy(run.mapping.instance_id, _disk(guest.original), wanted)
+        run.seen = replace(run.seen, guest=None, copied=True)
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(
+            seen, guest=replace(_guest(seen), copying=_DISK)
+        )
+
+
+class AwaitCopy(Copy):
+    step = Step.AWAIT_COPY
+
+    def take(self, run: Run) -> None:
+        disk = _disk(_guest(run.seen).copying)
+        # The copy can take hours, in which Cinder need not be read again.
+        while True:
+            done = run.guest.copied(run.mapping.instance_id, disk)
+            waiting = Waiting(f"copying {disk.target}: {int(done * 100)}%")
+            if done >= 1 or not run.job.pause(waiting, 3):
+                raise waiting
+
+
+class Pivot(Action):
+    step = Step.PIVOT
+
+    def take(self, run: Run) -> None:
+        disk = _disk(_guest(run.seen).copying)
+        run.guest.end_copy(run.mapping.instance_id, disk, pivot=True)
+        _look_again(run)
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        guest = replace(_guest(seen), copying=None, live=_DISK)
+        return mapping, replace(seen, guest=guest)
+
+
+class AbortCopy(Action):
+    step = Step.ABORT_COPY
+
+    def take(self, run: Run) -> None:
+        disk = _disk(_guest(run.seen).copying)
+        run.guest.end_copy(run.mapping.instance_id, disk, pivot=False)
+        _look_again(run)
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        return mapping, replace(
+            seen, guest=replace(_guest(seen), copying=None)
+        )

@@ -1,0 +1,109 @@
+"""What Cinder says of volumes, attachments and callers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+GIB = 1024**3
+
+
+@dataclasses.dataclass(frozen=True)
+class Home:
+    """Where a volume lives: only there does a 404 prove anything."""
+
+    #: Cinder's URL, without a project id.
+    endpoint: str
+    project_id: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Caller:
+    """What Keystone and Cinder say of an end user's token."""
+
+    project_id: str | None
+    #: In lower case. None in a cloud with no Keystone.
+    roles: frozenset[str] | None
+    #: Whether Cinder shows the volume to it. None if Cinder is down.
+    sees_volume: bool | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Connection:
+    """Cinder's connection details. They hold passwords, so repr hides them."""
+
+    #: ``driver_volume_type``.
+    protocol: str
+    data: Mapping[str, Any] = dataclasses.field(repr=False)
+
+    @property
+    def encrypted(self) -> bool:
+        return bool(self.data.get("encrypted"))
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for equal connection info, and no secret."""
+        text = json.dumps([self.protocol, dict(self.data)], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Attachment:
+    """Cinder's record of one volume for one instance."""
+
+    id: str
+    volume_id: str
+    instance_id: str | None
+    #: ``reserved``, ``attaching``, ``attached``...
+    status: str
+    connection: Connection | None = None
+    #: Whether it is connected to this host; None if Cinder will not say.
+    here: bool | None = None
+    #: The host that it is connected to, when known.
+    host: str | None = None
+
+    @property
+    def connected(self) -> bool:
+        """Whether deleting it makes the array drop an export."""
+        return self.status != "reserved"
+
+    @property
+    def may_be_here(self) -> bool:
+        """Whether it is connected, and not known to be another host's."""
+        return self.connected and self.here is not False
+
+
+@dataclasses.dataclass(frozen=True)
+class Volume:
+    id: str
+    home: Home
+    #: In GiB.
+    size: int
+    #: For reports, and for volumes that we create. Never for an attach.
+    status: str
+    #: Opaque. It changes when Cinder reserves a volume that nobody held.
+    revision: str = ""
+    zone: str | None = None
+    volume_type: str | None = None
+    multiattach: bool = False
+    encrypted: bool = False
+    read_only: bool = False
+    shared_targets: bool | None = False
+    service_uuid: str | None = None
+    #: Only an admin sees it. A retype's new volume has ``target:OLD``.
+    migration_status: str | None = None
+    #: Only the completed ones, and without connection details.
+    attachments: tuple[Attachment, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Encryption:
+    provider: str
+    key_id: str
+    #: Such as ``aes-xts-plain64``, with a key of this many bits.
+    cipher: str | None = None
+    key_size: int | None = None

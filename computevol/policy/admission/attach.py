@@ -1,0 +1,419 @@
+"""reserve, connect and attach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from computevol.model import (
+    BlockDeviceMapping,
+    Domain,
+    Evidence,
+    Goal,
+    GuestView,
+    Home,
+    Mapping,
+    NewVolume,
+    Observation,
+    Origin,
+    Request,
+    State,
+    UnansweredCreate,
+    Volume,
+    VolumeInfo,
+    replace,
+)
+from computevol.model.errors import Conflict, NotFound, Unavailable
+from computevol.policy import adoption, naming
+from computevol.policy.admission import common, nova
+from computevol.policy.identity import Verdict, bears
+
+T = TypeVar("T")
+
+_LOWEST_FIRST = (Goal.GONE, Goal.RESERVED, Goal.CONNECTED, Goal.ATTACHED)
+# In these the volume has attachments that its own record does not list.
+_HALF_MADE = ("reserved", "attaching")
+# A disk that is found in a guest does not show these.
+_NOT_IN_A_DISK = ("tag", "delete_on_termination")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Fields of ``BlockDeviceMapping``. None: the caller has left it out."""
+
+    device_name: str | None = None
+    disk_bus: str | None = None
+    read_only: bool | None = None
+    tag: str | None = None
+    delete_on_termination: bool | None = None
+    boot_index: int | None = None
+
+
+@dataclass(frozen=True)
+class Move:
+    """The host that the instance comes from."""
+
+    host: str
+    #: Its mapping there, if the caller has brought that along.
+    carried: BlockDeviceMapping | None = None
+    fenced: bool = False
+
+
+@dataclass(frozen=True)
+class AttachRequest:
+    goal: Goal
+    options: Options = Options()
+    availability_zone: str | None = None
+    new_volume: NewVolume | None = None
+    move: Move | None = None
+    #: In a call for many volumes, the device name that is meant for each.
+    planned_names: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def moving_from(self) -> str | None:
+        return self.move.host if self.move else None
+
+
+def with_names(
+    asked: AttachRequest,
+    ids: Sequence[str],
+    domain: Domain | None,
+    siblings: Sequence[Mapping],
+) -> AttachRequest:
+    """A name for each new volume, so that they come in the order asked."""
+    taken = naming.names_in_use(domain, siblings)
+    free = naming.free_names(asked.options.disk_bus or "virtio", taken)
+    known = {each.volume_id for each in siblings if not each.release_pending}
+    new = (each for each in dict.fromkeys(ids) if each not in known)
+    return replace(asked, planned_names=tuple(zip(new, free)))
+
+
+def created_before(
+    asked: AttachRequest, siblings: Iterable[Mapping]
+) -> Mapping | None:
+    """The mapping of a volume that an earlier call made under that name."""
+    for each in siblings:
+        changing = each.origin.to_create or each.swap.old_volume_id
+        if asked.new_volume and each.origin.name == asked.new_volume.name:
+            if each.goal is not Goal.GONE and not changing:
+                return each
+    return None
+
+
+def check_instance(
+    asked: AttachRequest, blank: Mapping, evidence: Evidence
+) -> None:
+    if evidence.domain is None and asked.goal is Goal.ATTACHED:
+        raise NotFound(
+            f"there is no domain {blank.instance_id} on {blank.host}; "
+            "check the id, and the host"
+        )
+    nova.refuse_if_novas("attach", blank, evidence.domain, evidence.instance)
+    common.refuse_mid_swap(blank.volume_id, evidence.siblings)
+
+
+def check_zone(volume: Volume, required: str | None) -> None:
+    """Cinder is never told the instance's zone."""
+    if required is not None and volume.zone != required:
+        raise Conflict(
+            f"the volume is in availability zone {volume.zone} and the "
+            f"instance in {required}; use a volume of the instance's zone, or "
+            "set [cinder] cross_az_attach"
+        )
+
+
+def check_holders(
+    mapping: Mapping, everywhere: Iterable[Mapping], moving_from: str | None
+) -> None:
+    """After a status reset, Cinder gives a volume to a second guest."""
+    for other in everywhere:
+        own = other.instance_id == mapping.instance_id
+        if other.request.fenced:
+            continue
+        if other.release_pending:
+            # A forced detach can drop the whole target. Its attachment keeps
+            # other instances off until then, but not its own on another host.
+            if other.request.force and own and other.host != mapping.host:
+                raise Unavailable(
+                    f"a forced detach of this volume on {other.host} must end "
+                    "first; run recover there or, if that host is down for "
+                    f"certain, run volume-detach --fenced {other.host} here"
+                )
+        elif not own and not mapping.volume.multiattach:
+            raise Conflict(
+                f"instance {other.instance_id} on {other.host} has this "
+                "volume, which is not multiattach; detach it there first"
+            )
+        elif own and other.host not in (mapping.host, moving_from):
+            raise Conflict(
+                f"the instance has this volume on {other.host}; detach it "
+                "there, or pass moving_from if the instance is moving"
+            )
+
+
+def new_mapping(asked: AttachRequest, blank: Mapping, home: Home) -> Mapping:
+    origin, new = Origin(), asked.new_volume
+    if new:
+        copied = "snapshot" if new.snapshot_id else new.image_id and "image"
+        origin = Origin(
+            source_type=copied or "blank",
+            snapshot_id=new.snapshot_id,
+            image_id=new.image_id,
+            name=new.name,
+            to_create=new,
+            unused=True,
+        )
+    request = Request(
+        rollback_to=Goal.GONE,
+        may_create_attachment=True,
+        availability_zone=asked.availability_zone,
+    )
+    return replace(
+        blank,
+        goal=asked.goal,
+        request=request,
+        origin=origin,
+        volume=VolumeInfo(home),
+    )
+
+
+def may_have_it(
+    mapping: Mapping, volume: Volume, domain: Domain | None
+) -> bool:
+    """Whether there is a sign that the instance has the volume already."""
+    return any(
+        each.instance_id == mapping.instance_id for each in volume.attachments
+    ) or any(
+        bears(disk, volume.id) or volume.id in disk.source
+        for disk in (domain.disks if domain else ())
+    )
+
+
+def first(
+    asked: AttachRequest, mapping: Mapping, evidence: Evidence
+) -> tuple[Mapping, Observation]:
+    """The start of an instance that has no mapping of the volume."""
+    seen, volume = Observation(), evidence.volume
+    if evidence.attachments is not None:
+        mapping = _adopt_or_refuse(mapping, evidence)
+        if mapping.adopted:
+            _refuse_other_options(mapping, asked.options)
+    elif volume and asked.goal is not Goal.RESERVED:
+        if not (asked.move or volume.status in _HALF_MADE):
+            # Enough is known to find a lost reply's attachment afterwards.
+            cinder = replace(
+                mapping.cinder,
+                unanswered_create=UnansweredCreate.CONNECT,
+                volume_revision=volume.revision,
+            )
+            mapping = replace(mapping, cinder=cinder)
+            seen = Observation(attachments=volume.attachments)
+    if not mapping.adopted:
+        alias = naming.free_alias(
+            mapping.volume_id, evidence.domain, evidence.siblings
+        )
+        mapping = replace(mapping, disk=replace(mapping.disk, alias=alias))
+        mapping = _as_it_was_there(mapping, asked.move, evidence.everywhere)
+    mapping = _moving(mapping, asked.move, evidence.everywhere)
+    return _with_options(mapping, asked.options), seen
+
+
+def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
+    """Adopt a disk that is there and that Cinder confirms, or refuse it."""
+    mine = [
+        each
+        for each in evidence.attachments or ()
+        if each.instance_id == mapping.instance_id and each.here
+    ]
+    details = [each.connection for each in mine if each.connection]
+    judged = adoption.judge_disks(mapping, evidence, details)
+    for found in judged:
+        if found.connection and found.verdict is Verdict.OURS:
+            own = next(a for a in mine if a.connection == found.connection)
+            mapping = adoption.adopt(mapping, evidence, [own]).mapping
+            return replace(
+                mapping,
+                request=replace(mapping.request, rollback_to=None),
+                cinder=replace(mapping.cinder, attachment_id=own.id),
+            )
+    for disk, _, verdict in judged:
+        if verdict is not Verdict.ANOTHERS or mapping.volume_id in disk.source:
+            raise Conflict(
+                f"the guest's disk {disk.target} looks like this volume, but "
+                "no attachment here proves it; run audit "
+                f"{mapping.instance_id}"
+            )
+    return mapping
+
+
+def _as_it_was_there(
+    mapping: Mapping, move: Move | None, everywhere: Sequence[Mapping]
+) -> Mapping:
+    """What a mapping keeps when its instance moves to another host."""
+    if move is None:
+        return mapping
+    stored = (
+        other.public()
+        for other in reversed(everywhere)
+        if (other.host, other.instance_id) == (move.host, mapping.instance_id)
+    )
+    there = move.carried or next(stored, None)
+    if there is None:
+        return mapping
+    disk = replace(
+        mapping.disk,
+        device_name=there.device_name,
+        bus=there.disk_bus,
+        serial=there.serial,
+        alias=there.alias,
+        boot_index=there.boot_index,
+        tag=there.tag,
+        read_only=there.read_only,
+    )
+    volume = replace(
+        mapping.volume, delete_on_termination=there.delete_on_termination
+    )
+    origin = replace(mapping.origin, name=there.volume_name)
+    return replace(mapping, disk=disk, volume=volume, origin=origin)
+
+
+def _moving(
+    mapping: Mapping, move: Move | None, everywhere: Iterable[Mapping]
+) -> Mapping:
+    if move is None:
+        return mapping
+    request = replace(mapping.request, moving_from=move.host)
+    if move.fenced:
+        fence = common.fence(mapping, move.host, everywhere, move.carried)
+        request = replace(request, fence=fence)
+    return replace(mapping, request=request)
+
+
+def _or(given: T | None, recorded: T) -> T:
+    return recorded if given is None else given
+
+
+def _with_options(mapping: Mapping, options: Options) -> Mapping:
+    disk, volume = mapping.disk, mapping.volume
+    disk = replace(
+        disk,
+        device_name=options.device_name or disk.device_name,
+        bus=options.disk_bus or disk.bus,
+        read_only=_or(options.read_only, disk.read_only),
+        tag=options.tag or disk.tag,
+        boot_index=_or(options.boot_index, disk.boot_index),
+    )
+    delete = _or(options.delete_on_termination, volume.delete_on_termination)
+    volume = replace(volume, delete_on_termination=delete)
+    return replace(mapping, disk=disk, volume=volume)
+
+
+def _refuse_other_options(mapping: Mapping, options: Options) -> None:
+    recorded = mapping.public()
+    for name, value in vars(options).items():
+        unknown = mapping.adopted and name in _NOT_IN_A_DISK
+        if value not in (None, getattr(recorded, name)) and not unknown:
+            raise Conflict(
+                f"the instance has this volume with {name}="
+                f"{getattr(recorded, name)!r}, not {value!r}; repeat the "
+                "first request, or detach the volume first"
+            )
+
+
+def leaves_reserved(asked: AttachRequest, mapping: Mapping) -> bool:
+    """Whether the mapping's options and name are only now decided."""
+    return mapping.goal is Goal.RESERVED and asked.goal is not Goal.RESERVED
+
+
+def asks_for_more(asked: AttachRequest, mapping: Mapping) -> bool:
+    higher = _LOWEST_FIRST.index(asked.goal) > _LOWEST_FIRST.index(
+        mapping.goal
+    )
+    return higher or bool(asked.move and asked.move.fenced)
+
+
+def again(
+    asked: AttachRequest, mapping: Mapping, evidence: Evidence
+) -> Mapping | None:
+    """The start of an instance that has a mapping: go on with it, raise its
+    goal, or check it. None if a reservation is all that is asked."""
+    options, fenced = asked.options, asked.move and asked.move.fenced
+    upgrade = leaves_reserved(asked, mapping)
+    # Cinder's attachment is read-only too.
+    if not upgrade or (mapping.disk.read_only and options.read_only is False):
+        _refuse_other_options(mapping, options)
+    if asked.goal is Goal.RESERVED and mapping.goal is not Goal.RESERVED:
+        if mapping.cinder.attachment_id and not fenced:
+            return None
+    goal = max(asked.goal, mapping.goal, key=_LOWEST_FIRST.index)
+    request = replace(
+        mapping.request, may_create_attachment=True, forbidden=False
+    )
+    if goal is not mapping.goal:
+        back = request.rollback_to or mapping.goal
+        request = replace(request, rollback_to=back)
+    elif mapping.state is State.ATTACHED and evidence.domain is None:
+        goal = Goal.CONNECTED  # it is about to be defined anew
+    state = State.ATTACHING if mapping.at_rest else mapping.state
+    new = replace(mapping, goal=goal, state=state, request=request)
+    if upgrade or fenced:
+        new = _moving(new, asked.move, evidence.everywhere)
+    return _upgraded(asked, new, evidence) if upgrade else new
+
+
+def _upgraded(
+    asked: AttachRequest, mapping: Mapping, evidence: Evidence
+) -> Mapping:
+    request, disk, domain = mapping.request, mapping.disk, evidence.domain
+    check_holders(mapping, evidence.everywhere, request.moving_from)
+    # The name was a guess, made before the domain or its bus was known.
+    clash = domain and any(
+        naming.device_name(each.target) == disk.device_name
+        and each.serial != disk.serial
+        for each in domain.disks
+    )
+    if clash or asked.options.disk_bus not in (None, disk.bus):
+        disk = replace(disk, device_name=None, address=())
+    zone = asked.availability_zone or request.availability_zone
+    request = replace(request, availability_zone=zone)
+    mapping = replace(mapping, request=request, disk=disk)
+    return _with_options(mapping, asked.options)
+
+
+def with_device_name(
+    asked: AttachRequest,
+    mapping: Mapping,
+    guest: GuestView,
+    siblings: Iterable[Mapping],
+    lost: set[str | None],
+) -> Mapping:
+    """``lost`` are the names that another request has recorded first."""
+    domain, disk = guest.domain, mapping.disk
+    others = [each for each in siblings if each.uuid != mapping.uuid]
+    taken = naming.names_in_use(domain, others) | set(filter(None, lost))
+    if disk.device_name:
+        arrived = guest.names_disk or any(
+            each.serial == disk.serial
+            for each in (domain.disks if domain else ())
+        )
+        if lost or (disk.device_name in taken and not arrived):
+            raise _name_in_use(disk.device_name)
+        return mapping
+    if lost and common.current(others, mapping):
+        raise _name_in_use("that name")
+    planned = dict(asked.planned_names)
+    name = planned.get(mapping.volume_id)
+    if name is None or name in taken:
+        taken |= set(planned.values())
+        name = next(
+            naming.free_names(disk.bus, taken, root=disk.boot_index == 0)
+        )
+    return mapping.named(name)
+
+
+def _name_in_use(name: str) -> Conflict:
+    return Conflict(
+        f"the instance already has a disk at {name}; choose another device "
+        "name, or leave it out"
+    )

@@ -1,0 +1,72 @@
+"""Going on with a stored request.
+
+It may be older than the attachment that it would undo, as after the store was
+restored from a backup.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from computevol.model import (
+    Attachment,
+    GuestView,
+    Mapping,
+    Observation,
+    State,
+    replace,
+)
+from computevol.model.errors import Conflict
+from computevol.policy import attachments
+
+
+def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
+    """``named``: the caller means this very attachment, whatever its state."""
+    letting_go = mapping.state in (State.DETACHING, State.RELEASING)
+    in_flux = mapping.cinder.unanswered_create or mapping.request.fenced
+    return bool(
+        (letting_go or named) and mapping.attachment_ids and not in_flux
+    )
+
+
+def successors(
+    mapping: Mapping, listed: Sequence[Attachment]
+) -> list[Attachment]:
+    """The instance's attachments, if none of the mapping's is left."""
+    if any(each.id in mapping.attachment_ids for each in listed):
+        return []
+    return [each for each in listed if each.instance_id == mapping.instance_id]
+
+
+def is_replaced(
+    newer: Iterable[Attachment], stored: Iterable[Mapping], guest: GuestView
+) -> bool:
+    # Cinder tells only an admin where an attachment is.
+    return any(
+        each.here or (each.may_be_here and guest.live)
+        for each in attachments.unowned(newer, stored)
+    )
+
+
+def must_ask_cinder(mapping: Mapping, guest: GuestView) -> bool:
+    """Cinder's trouble keeps no disk in a guest, unless the guest itself
+    shows that somebody has attached the volume since."""
+    return mapping.disk.left_definition and guest.saved is not None
+
+
+def called_off(
+    mapping: Mapping, blank: Mapping
+) -> tuple[Mapping, Observation]:
+    """A start from which the record is removed, and nothing else touched."""
+    empty = replace(
+        blank,
+        uuid=mapping.uuid,
+        volume_id=mapping.volume_id,
+        generation=mapping.generation,
+        state=State.RELEASING,
+    )
+    problem = Conflict(
+        "the volume has been attached anew since this request was recorded, "
+        f"so the request is called off; run audit {mapping.instance_id}"
+    )
+    return empty, Observation(problem=problem)

@@ -1,0 +1,78 @@
+"""The disk that a mapping gives to a domain."""
+
+from __future__ import annotations
+
+from computevol.model import GIB, Device, Disk, DiskSpec, Domain, Mapping
+from computevol.model.errors import Conflict, Waiting
+from computevol.policy import naming
+
+
+def spec(
+    mapping: Mapping, domain: Domain | None = None, like: Disk | None = None
+) -> DiskSpec:
+    """``like`` is the disk as the domain's other definition has it."""
+    disk, info = mapping.disk, mapping.on_host.connection
+    assert info and mapping.on_host.device and disk.alias and disk.serial
+    target = mapping.swap.target or naming.target(disk.device_name or "")
+    index = -1 if disk.boot_index is None else disk.boot_index
+    return DiskSpec(
+        source=mapping.on_host.device.source,
+        target=target,
+        bus=disk.bus,
+        alias=disk.alias,
+        serial=disk.serial,
+        connection=info,
+        read_only=disk.read_only
+        or mapping.volume.read_only
+        or info.data.get("access_mode") == "ro",
+        shareable=mapping.volume.multiattach,
+        boot_order=index + 1 if index >= 0 else None,
+        address=disk.address or naming.address(target, disk.bus, domain),
+        secret=disk.secret,
+        device=disk.device_type,
+        template=disk.xml or (like.xml if like else None),
+    )
+
+
+def mountpoint(mapping: Mapping) -> str | None:
+    """The device name that Cinder shows for the attachment."""
+    target = mapping.swap.target
+    return naming.device_name(target) if target else mapping.disk.device_name
+
+
+def check_saved_image(image: Disk | None, device: Device) -> None:
+    """A managed save would come back with the path that it has on record."""
+    if image and image.source != device.source.name:
+        raise Conflict(
+            f"the guest's saved image names {image.source}, but the volume "
+            f"is now {device.source.name}; do not start it before you have "
+            "dropped the image (virsh managedsave-remove) and run this again"
+        )
+
+
+def time_to_unplug_again(waits: int) -> bool:
+    """After 0, 2, 4, 8 and 16 s, and then every 16 s.
+
+    A guest that is booting loses a request, so it is sent again. But one that
+    arrives just as the disk goes can crash libvirtd 9.0, so it is sent seldom,
+    and not at 5 to 7 s, when native PCIe hot-plug lets go.
+    """
+    return waits in (1, 2, 4) or waits % 8 == 0
+
+
+def extended_size(size: int, on_host: int | None) -> int:
+    """The volume's bytes, given Cinder's GiB and what the host sees."""
+    if on_host is not None and on_host < size * GIB:
+        raise Waiting(
+            f"waiting for the host to see the volume's {size} GiB; it sees "
+            f"{on_host / GIB:.2f}"
+        )
+    return on_host or size * GIB
+
+
+def new_capacity(mapping: Mapping, old: int, size: int) -> int | None:
+    """What the guest is to see of ``size`` bytes, if that is more."""
+    if mapping.on_host.encrypted:
+        # The LUKS header takes what it took before, from the same end.
+        size = size // GIB * GIB - (-old % GIB)
+    return size if size > old else None

@@ -1,0 +1,192 @@
+"""What a finished run is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from computevol.model import (
+    Goal,
+    GuestView,
+    Mapping,
+    Observation,
+    Outcome,
+    Pending,
+    State,
+    Step,
+)
+from computevol.model.errors import ComputeVolError, Conflict
+
+#: The plan of a dry run that has no step to take.
+NOTHING = "nothing"
+
+
+class Words(NamedTuple):
+    done: Outcome
+    already: Outcome
+    pending: Outcome
+
+
+ATTACH = Words(
+    Outcome.ATTACHED, Outcome.ALREADY_ATTACHED, Outcome.ATTACH_PENDING
+)
+DETACH = Words(
+    Outcome.DETACHED, Outcome.ALREADY_DETACHED, Outcome.DETACH_PENDING
+)
+OTHER = Words(Outcome.DONE, Outcome.ALREADY_DONE, Outcome.PENDING)
+
+_GOALS = {"attach": Goal.ATTACHED, "detach": Goal.GONE, "teardown": Goal.GONE}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run of the loop came to its end."""
+
+    #: What the store has now, and what the run wanted it to have.
+    stored: Mapping | None
+    mapping: Mapping
+    seen: Observation
+    #: The steps taken, other than looks.
+    steps: tuple[Step, ...]
+    #: The first failure, which is what set the goal back if anything did...
+    cause: ComputeVolError | None
+    #: ...and why the run stopped short.
+    error: ComputeVolError | None
+    #: Whether it may have changed the store.
+    recorded: bool
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a caller's ``Result`` is made from."""
+
+    outcome: Outcome
+    mapping: Mapping | None = None
+    error: ComputeVolError | None = None
+    message: str | None = None
+
+    @property
+    def text(self) -> str | None:
+        return self.message or (str(self.error) if self.error else None)
+
+    @property
+    def mapping_with_disk(self) -> Mapping | None:
+        """The mapping, if the result has its ``<disk>`` element."""
+        found = self.mapping
+        if found and found.state in (State.CONNECTED, State.ATTACHED):
+            on_host = found.on_host
+            if on_host.connection and on_host.device:
+                return found if found.disk.device_name else None
+        return None
+
+
+def words_for(goal: Goal | None) -> Words:
+    if goal is Goal.ATTACHED:
+        return ATTACH
+    return DETACH if goal is Goal.GONE else OTHER
+
+
+def failed(error: ComputeVolError, mapping: Mapping | None = None) -> Report:
+    return Report(Outcome.FAILED, mapping, error)
+
+
+def pending(
+    words: Words, mapping: Mapping | None, why: ComputeVolError | None
+) -> Report:
+    owed = words is DETACH and mapping is not None and mapping.release_pending
+    lead = "only Cinder's release is owed" if owed else "not finished yet"
+    error = Pending(
+        f"{lead}: {why or 'the run was cut short'}. The request is recorded: "
+        "run the same command again, or recover"
+    )
+    error.__cause__ = why
+    outcome = Outcome.RELEASE_PENDING if owed else words.pending
+    return Report(outcome, mapping, error)
+
+
+def conclude(
+    end: Ending, goal: Goal, words: Words, *, was: Mapping | None = None
+) -> Report:
+    """``was`` is the mapping as it was found, if the run may be a check."""
+    now, problem = end.stored, end.seen.problem
+    if end.dry_run:
+        if error := end.error or problem:
+            return failed(error, now)
+        plan = "; ".join(s.value for s in end.steps if s is not Step.SETTLE)
+        return Report(Outcome.PLANNED, now, message=plan or NOTHING)
+    reached = _reached(end, goal)
+    if problem and (reached or now is None):
+        return failed(problem, now)
+    if reached:
+        idle = set(end.steps) <= {Step.SETTLE, Step.UNLOCK}
+        same = idle and was is not None and was.at_rest and was.goal is goal
+        return Report(words.already if same else words.done, now)
+    if now and now.request.forbidden and end.error:
+        return failed(end.error, now)
+    if now and now.goal is goal and (now.unfinished or end.recorded):
+        return pending(words, now, end.error)
+    error = end.cause or end.error or Conflict("another host has taken over")
+    message = str(error)
+    if now and now.unfinished and Step.TURN_BACK in end.steps:
+        message += (
+            f". The clean-up is recorded, and recover ends it: {end.error}"
+        )
+    return Report(Outcome.FAILED, now, error, message)
+
+
+def _reached(end: Ending, goal: Goal) -> bool:
+    now = end.stored
+    if now is None:
+        return goal is Goal.GONE or Step.HAND_BACK in end.steps
+    rolled_back = Step.TURN_BACK in end.steps
+    return now == end.mapping and not now.has_work and not rolled_back
+
+
+def of_attach(
+    end: Ending, goal: Goal, words: Words, was: Mapping, guest: GuestView
+) -> Report:
+    """A repeated attach needs no Cinder to see that the guest has the disk."""
+    blind = end.seen.failed is Step.LOOK_AT_CINDER and not end.recorded
+    if blind and was.state is State.ATTACHED and guest.has_disk:
+        note = f"the guest has the disk; Cinder was not checked: {end.error}"
+        return Report(words.already, was, message=note)
+    return conclude(end, goal, words, was=was)
+
+
+def of_extend(end: Ending, was: Mapping) -> Report:
+    report = conclude(end, was.goal, OTHER)
+    changed = end.seen.grown or was.request.extend
+    if report.outcome is Outcome.DONE and not changed:
+        size = end.mapping.volume.size
+        note = f"the volume has {size} GiB in Cinder, as before"
+        return Report(Outcome.ALREADY_DONE, report.mapping, message=note)
+    return report
+
+
+def of_forget(end: Ending) -> Report:
+    mapping = end.mapping
+    left = ", ".join(mapping.attachment_ids) or "none known"
+    note = (
+        f"the pending release is dropped ({end.error}). Cinder may keep its "
+        f"attachment ({left}), and the array an export of volume "
+        f"{mapping.volume_id} to {mapping.host}"
+    )
+    return Report(Outcome.DETACHED, message=note)
+
+
+def refused(
+    operation: str, error: ComputeVolError, mappings: Iterable[Mapping]
+) -> Report:
+    """A request that could not start. ``mappings`` are its volume's."""
+    goal = _GOALS.get(operation)
+    if isinstance(error, Pending):
+        return Report(words_for(goal).pending, error=error)
+    # An earlier request for the same thing goes on all the same. A mapping
+    # speaks for the instance before a pending release does.
+    earlier = min(mappings, key=lambda m: m.release_pending, default=None)
+    if error.retryable and earlier and earlier.unfinished:
+        if earlier.goal is goal or operation == "recover":
+            return pending(words_for(earlier.goal), earlier, error)
+    return failed(error)

@@ -72,7 +72,7 @@ class FileLocks:
                     return lock
             except BaseException as error:
                 _drop(lock)
-                if isinstance(error, OSError | threading.ThreadError):
+                if isinstance(error, (OSError, threading.ThreadError)):
                     raise self._unusable(error) from error
                 raise
             _drop(lock)
@@ -92,7 +92,7 @@ class FileLocks:
 
     def _unusable(self, error: Exception) -> Exception:
         message = f"cannot take a lock in {self._folder}: {error}"
-        if isinstance(error, PermissionError | NotADirectoryError):
+        if isinstance(error, (PermissionError, NotADirectoryError)):
             return ConfigurationError(
                 f"{message}; run as its owner, or set [oslo_concurrency] "
                 "lock_path"

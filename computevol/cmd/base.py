@@ -79,7 +79,7 @@ def _status(error: ComputeVolError | None) -> int:
         return DONE
     if isinstance(error, Pending):
         return PENDING
-    unusable = isinstance(error, ConfigurationError | InvalidRequest)
+    unusable = isinstance(error, (ConfigurationError, InvalidRequest))
     return USAGE if unusable else FAILED
 
 

@@ -137,7 +137,7 @@ class Audit(Command):
             return super().produce_output(parsed_args, column_names, data)
         # No terminal is wide enough for a table, and commands must paste.
         for values in data:
-            record = dict(zip(column_names, values, strict=True))
+            record = dict(zip(column_names, values))
             print(_paragraph(record), file=self.app.stdout)
         return 0
 

@@ -45,7 +45,9 @@ def store(url):
 
 @pytest.fixture
 def engine(url):
-    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT")
+    engine = sa.create_engine(
+        url, isolation_level="AUTOCOMMIT", poolclass=sa.pool.QueuePool
+    )
     yield engine
     engine.dispose()
 

@@ -145,7 +145,7 @@ class LibvirtGuest:
             # This call goes by the target alone, so check whose it is now.
             tree = _tree(domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
             elements = tree.findall("devices/disk")
-            for element, found in zip(elements, xml.disks(tree), strict=True):
+            for element, found in zip(elements, xml.disks(tree)):
                 if found == disk:
                     domain.detachDeviceFlags(xml.text(element), CONFIG)
 

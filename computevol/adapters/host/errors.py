@@ -23,7 +23,7 @@ def secrets(data: Any, secret: bool = False) -> Iterator[str]:
     if isinstance(data, Mapping):
         for key, value in data.items():
             yield from secrets(value, secret or bool(_SECRET.search(str(key))))
-    elif isinstance(data, list | tuple):
+    elif isinstance(data, (list, tuple)):
         for value in data:
             yield from secrets(value, secret)
     elif secret and isinstance(data, str) and data:

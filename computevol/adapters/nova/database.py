@@ -86,11 +86,9 @@ def _engine(text: str, timeout: float) -> sa.Engine:
     return engine
 
 
-def _usable(text: str) -> str:
+def _usable(text: str) -> sa.URL:
     """The URL, less what only Nova's own installation has."""
-    url = sa.make_url(text).difference_update_query(["plugin"])
-    if "@" in f"{url.host}{url.database}" and url.username:
-        raise ValueError("the rest of a password would pass for the host")
+    url = sa.engine.make_url(text).difference_update_query(["plugin"])
     if url.drivername in ("mysql", "mariadb"):
-        url = url.set(drivername="mysql+pymysql")
-    return url.render_as_string(hide_password=False)
+        return url.set(drivername="mysql+pymysql")
+    return url

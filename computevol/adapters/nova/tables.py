@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -37,7 +38,7 @@ def recognise(database: Database) -> Tables:
 
     def table(connection: sa.Connection, name: str) -> sa.TableClause:
         empty = sa.text(f"SELECT * FROM {name} WHERE 1 = 0")
-        with connection.execute(empty) as result:
+        with contextlib.closing(connection.execute(empty)) as result:
             present = set(result.keys())
         names = _NEEDED[name].split()
         if missing := [each for each in names if each not in present]:

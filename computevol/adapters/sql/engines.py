@@ -20,9 +20,9 @@ _EXAMPLES = (
 )
 
 
-def create(text: str, timeout: float) -> sa.Engine:
+def create(given: str | sa.URL, timeout: float) -> sa.Engine:
     """Opens no connection."""
-    url = _parse(text)
+    url = _parse(given)
     backend = url.get_backend_name()
     try:
         return _create(url, backend, timeout)
@@ -57,11 +57,11 @@ def file_of(url: sa.URL) -> pathlib.Path | None:
     return pathlib.Path(url.database or "")
 
 
-def _parse(text: str) -> sa.URL:
+def _parse(given: str | sa.URL) -> sa.URL:
     try:
-        url = sa.make_url(text)
+        url = sa.engine.make_url(given)
     except (sa.exc.ArgumentError, ValueError):
-        url = sa.URL.create("unknown")
+        url = sa.engine.URL.create("unknown")
     if url.get_backend_name() == "sqlite":
         # A store in memory would forget every attachment.
         good = url.database not in (None, "", ":memory:") and not url.query
@@ -80,7 +80,7 @@ def _create(url: sa.URL, backend: str, timeout: float) -> sa.Engine:
     seconds = max(1, math.ceil(timeout))
     arguments: dict[str, Any]
     if backend == "sqlite":
-        arguments = {"timeout": timeout}
+        arguments = {"timeout": timeout, "check_same_thread": False}
         setup = "PRAGMA synchronous = FULL"
     elif backend == "postgresql":
         arguments = {
@@ -102,7 +102,10 @@ def _create(url: sa.URL, backend: str, timeout: float) -> sa.Engine:
             f"lock_wait_timeout = {seconds}, sql_mode = 'TRADITIONAL'"
         )
     engine = sa.create_engine(
-        url, connect_args=arguments, pool_timeout=seconds
+        url,
+        connect_args=arguments,
+        poolclass=sa.pool.QueuePool,
+        pool_timeout=seconds,
     )
 
     @sa.event.listens_for(engine, "connect")

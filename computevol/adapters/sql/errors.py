@@ -57,19 +57,13 @@ class Trouble(enum.Enum):
     )
 
 
+#: By SQLite's own words: its codes reach Python only from 3.11 on.
 _SQLITE = {
-    sqlite3.SQLITE_BUSY: Trouble.LOCKED,
-    sqlite3.SQLITE_LOCKED: Trouble.LOCKED,
-    sqlite3.SQLITE_PROTOCOL: Trouble.LOCKED,
-    sqlite3.SQLITE_FULL: Trouble.FULL,
-    sqlite3.SQLITE_IOERR_SHMSIZE: Trouble.FULL,
-    sqlite3.SQLITE_IOERR_WRITE: Trouble.FULL,
-    sqlite3.SQLITE_READONLY: Trouble.READ_ONLY,
-    sqlite3.SQLITE_CANTOPEN: Trouble.DENIED,
-    sqlite3.SQLITE_PERM: Trouble.DENIED,
-    sqlite3.SQLITE_CORRUPT: Trouble.DAMAGED,
-    sqlite3.SQLITE_ERROR: Trouble.DAMAGED,
-    sqlite3.SQLITE_NOTADB: Trouble.DAMAGED,
+    "is locked|locking protocol": Trouble.LOCKED,
+    "disk is full|SQLITE_IOERR_(WRITE|SHMSIZE)": Trouble.FULL,
+    "readonly database": Trouble.READ_ONLY,
+    "unable to open|permission denied": Trouble.DENIED,
+    "malformed|not a database|file format|no such|no column": Trouble.DAMAGED,
 }
 _MARIADB = {
     **dict.fromkeys((1020, 1205, 1213), Trouble.LOCKED),
@@ -112,25 +106,29 @@ CAUGHT = (
 def classify(error: Exception) -> Trouble:
     if isinstance(error, sa.exc.IntegrityError):
         return Trouble.DUPLICATE
-    if isinstance(error, sa.exc.DataError | OverflowError | UnicodeError):
+    if isinstance(error, (sa.exc.DataError, OverflowError, UnicodeError)):
         return Trouble.UNFIT
-    if isinstance(error, sa.exc.TimeoutError | TimeoutError):
+    if isinstance(error, (sa.exc.TimeoutError, TimeoutError)):
         return Trouble.LOCKED
     if isinstance(error, OSError):
         return _SYSTEM.get(error.errno or 0, Trouble.DENIED)
     if not isinstance(error, sa.exc.DBAPIError) or error.orig is None:
         return Trouble.DENIED
-    cause = error.orig
-    if code := getattr(cause, "sqlite_errorcode", None):
-        found = _SQLITE.get(code) or _SQLITE.get(code & 0xFF)
-    elif state := getattr(cause, "sqlstate", getattr(cause, "pgcode", None)):
-        found = _POSTGRESQL.get(state) or _POSTGRESQL.get(state[:2])
-    else:
-        found = Trouble.DENIED if _REFUSED_LOGIN.search(str(cause)) else None
+    return _from_driver(error.orig) or Trouble.LOST
+
+
+def _from_driver(error: BaseException) -> Trouble | None:
+    if isinstance(error, sqlite3.Error):
+        said = f"{error} {getattr(error, 'sqlite_errorname', '')}"
+        return next(
+            (v for k, v in _SQLITE.items() if re.search(k, said)), None
+        )
     # PyMySQL has SQLSTATEs too, but its numbers say more.
-    if cause.args and isinstance(cause.args[0], int):
-        found = _MARIADB.get(cause.args[0])
-    return found or Trouble.LOST
+    if error.args and isinstance(error.args[0], int):
+        return _MARIADB.get(error.args[0])
+    if state := getattr(error, "sqlstate", getattr(error, "pgcode", None)):
+        return _POSTGRESQL.get(state) or _POSTGRESQL.get(state[:2])
+    return Trouble.DENIED if _REFUSED_LOGIN.search(str(error)) else None
 
 
 def reason(error: Exception, url: sa.URL) -> str:

@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -60,10 +60,11 @@ class Database:
 
         def attempt() -> None:
             nonlocal in_doubt
-            with self._my_turn(), self._transaction() as connection:
+            with self._my_turn(), self._connect() as connection:
+                transaction = connection.begin()
                 work(connection)
                 try:
-                    connection.commit()
+                    transaction.commit()
                 except sa.exc.DBAPIError as error:
                     in_doubt |= errors.classify(error) is Trouble.LOST
                     raise
@@ -74,7 +75,7 @@ class Database:
             if not in_doubt:
                 raise
             with contextlib.suppress(ComputeVolError):
-                if isinstance(error, Stale | Taken) and self.read(landed):
+                if isinstance(error, (Stale, Taken)) and self.read(landed):
                     return
             raise Unanswered(
                 f"a write may or may not have been stored: {error}"
@@ -108,23 +109,20 @@ class Database:
             return
         if self._own and (path := engines.file_of(self._engine.url)):
             files.ensure(path)
-        with self._transaction() as connection:
+        with self._connect() as connection:
             schema.ensure(connection, own=self._own, timeout=self._timeout)
         self._ready = True
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+    def _connect(self) -> Iterator[sa.Connection]:
+        """With transactions, even if an agent's engine has none."""
         with self._engine.connect() as connection:
-            raw = connection.connection.dbapi_connection
-            assert raw is not None
-            if connection.dialect.detect_autocommit_setting(raw):
+            if _autocommits(connection.connection):
                 sqlite = connection.dialect.name == "sqlite"
-                connection.execution_options(
-                    isolation_level="SERIALIZABLE"
-                    if sqlite
-                    else "READ COMMITTED"
-                )
-            yield connection
+                level = "SERIALIZABLE" if sqlite else "READ COMMITTED"
+                yield connection.execution_options(isolation_level=level)
+            else:
+                yield connection
 
     @contextlib.contextmanager
     def _my_turn(self) -> Iterator[None]:
@@ -137,3 +135,12 @@ class Database:
             yield
         finally:
             self._turn.release()
+
+
+def _autocommits(driver: Any) -> bool:
+    """Ask the driver, as SQLAlchemy does not tell before 2.0.43."""
+    if hasattr(driver, "get_autocommit"):  # MariaDB
+        return bool(driver.get_autocommit())
+    if hasattr(driver, "in_transaction"):  # SQLite
+        return driver.isolation_level is None
+    return bool(driver.autocommit)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import pathlib
 import threading
-from collections.abc import Iterator
 
 import sqlalchemy as sa
 
@@ -18,30 +16,32 @@ REVISIONS = ("0001",)
 VERSION_TABLE = "computevol_version"
 
 _NOVA_TABLES = {"block_device_mapping", "instances"}
-_LOCK_NUMBER = int.from_bytes(b"compvol")
+_LOCK_NUMBER = int.from_bytes(b"compvol", "big")
 #: Alembic keeps the migration under way in a global.
 _ALEMBIC = threading.Lock()
 
 
 def ensure(connection: sa.Connection, *, own: bool, timeout: float) -> None:
     """``own`` is false for an agent's engine, whose settings are its own."""
-    if _is_current(connection):
-        return
+    with connection.begin():
+        if _is_current(connection):
+            return
+        if own and connection.dialect.name == "sqlite":
+            # One sync per commit, and readers never wait. The file keeps it.
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
     from alembic import command, config
 
-    if own and connection.dialect.name == "sqlite":
-        # One sync per commit, and readers never wait. The file remembers it.
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
-    connection.rollback()
-    with _ALEMBIC, _alone(connection, timeout):
-        if not _is_current(connection):
-            settings = config.Config(attributes={"connection": connection})
-            folder = str(pathlib.Path(__file__).with_name("migrations"))
-            settings.set_main_option(
-                "script_location", folder.replace("%", "%%")
-            )
-            command.upgrade(settings, REVISIONS[-1])
-        connection.commit()
+    folder = str(pathlib.Path(__file__).with_name("migrations"))
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", folder.replace("%", "%%"))
+    try:
+        with _ALEMBIC, connection.begin():
+            _lock(connection, timeout)
+            if not _is_current(connection):
+                command.upgrade(settings, REVISIONS[-1])
+    finally:
+        if connection.dialect.name in ("mysql", "mariadb"):
+            connection.invalidate()  # The lock ends only with the session.
 
 
 def _is_current(connection: sa.Connection) -> bool:
@@ -72,26 +72,13 @@ def _is_current(connection: sa.Connection) -> bool:
     return bool(found == REVISIONS[-1])
 
 
-@contextlib.contextmanager
-def _alone(connection: sa.Connection, timeout: float) -> Iterator[None]:
+def _lock(connection: sa.Connection, timeout: float) -> None:
     """Keep other hosts and processes from migrating at the same time."""
-    connection.begin()
     if connection.dialect.name == "sqlite":
         # An agent's engine may have begun by itself.
         if not connection.connection.in_transaction:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-        yield
     elif connection.dialect.name == "postgresql":
-        connection.scalar(
-            sa.select(sa.func.pg_advisory_xact_lock(_LOCK_NUMBER))
-        )
-        yield
-    else:
-        lock = sa.func.get_lock(VERSION_TABLE, timeout)
-        if not connection.scalar(sa.select(lock)):
-            raise TimeoutError("another host is upgrading it")
-        try:
-            yield
-        finally:
-            # The lock is the session's, and ends with it.
-            connection.invalidate()
+        connection.execute(sa.func.pg_advisory_xact_lock(_LOCK_NUMBER))
+    elif not connection.scalar(sa.func.get_lock(VERSION_TABLE, timeout)):
+        raise TimeoutError("another host is upgrading it")

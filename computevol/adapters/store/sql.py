@@ -79,7 +79,7 @@ class SqlStore:
         changes = [to_columns(row) for row in saved]
 
         def update(connection: sa.Connection) -> None:
-            for row, columns in zip(rows, changes, strict=True):
+            for row, columns in zip(rows, changes):
                 _change(connection, _UPDATE, row, columns)
 
         self._database.write(

@@ -48,7 +48,7 @@ class FibreChannel(SCSI):
             raise ValueError("the ports and the LUNs do not pair up")
         return [
             Address(_wwn(wwn), kernel_lun(lun, data))
-            for wwn, lun in zip(wwns, luns, strict=True)
+            for wwn, lun in zip(wwns, luns)
         ]
 
     def present(self) -> dict[str, Address]:

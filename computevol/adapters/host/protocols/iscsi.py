@@ -125,7 +125,7 @@ class ISCSI(SCSI):
             return [(data["target_portal"], data["target_iqn"], lun)]
         portals, iqns = data["target_portals"], data["target_iqns"]
         luns = data.get("target_luns") or [data["target_lun"]] * len(iqns)
-        return list(zip(portals, iqns, luns, strict=False))
+        return list(zip(portals, iqns, luns))
 
     def _idle(self, data: Details) -> list[Address]:
         """Logins to the volume's targets that have no disk."""

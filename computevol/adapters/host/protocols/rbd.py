@@ -43,7 +43,7 @@ class RBD(Driver):
             # libvirt puts the brackets around an IPv6 address itself.
             hosts=tuple(
                 (host.strip("[]"), str(int(port)))
-                for host, port in zip(hosts, ports, strict=True)
+                for host, port in zip(hosts, ports)
             ),
             auth_user=user,
             auth_secret=secret,

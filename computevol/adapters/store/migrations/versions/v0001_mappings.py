@@ -20,13 +20,21 @@ INDEXES = {
 
 def upgrade() -> None:
     connection = op.get_bind()
-    key = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-    moment = sa.DateTime().with_variant(
-        mysql.DATETIME(fsp=6), "mysql", "mariadb"
-    )
-    long_text = sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
+    if TABLE not in sa.inspect(connection).get_table_names():
+        _create_table(connection.dialect)
+    made = {i["name"] for i in sa.inspect(connection).get_indexes(TABLE)}
+    for name, columns in INDEXES.items():
+        if name not in made:
+            op.create_index(name, TABLE, columns)
+
+
+def _create_table(dialect: sa.engine.Dialect) -> None:
+    on_mysql = dialect.name in ("mysql", "mariadb")
+    key = sa.Integer if dialect.name == "sqlite" else sa.BigInteger
+    moment = mysql.DATETIME(fsp=6) if on_mysql else sa.DateTime()
+    long_text = mysql.MEDIUMTEXT if on_mysql else sa.Text
     # The default collations ignore case and trailing spaces.
-    mariadb = getattr(connection.dialect, "is_mariadb", False)
+    mariadb = getattr(dialect, "is_mariadb", False)
     exact = "utf8mb4_nopad_bin" if mariadb else "utf8mb4_0900_bin"
     op.create_table(
         TABLE,
@@ -75,7 +83,6 @@ def upgrade() -> None:
             "live",
             name="computevol_name",
         ),
-        if_not_exists=True,
         mysql_engine="InnoDB",
         mysql_charset="utf8mb4",
         mysql_collate=exact,
@@ -83,7 +90,3 @@ def upgrade() -> None:
         mariadb_charset="utf8mb4",
         mariadb_collate=exact,
     )
-    made = {i["name"] for i in sa.inspect(connection).get_indexes(TABLE)}
-    for name, columns in INDEXES.items():
-        if name not in made:
-            op.create_index(name, TABLE, columns)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from oslo_config import cfg
-
 from computevol.adapters.cinder import CinderApi
 from computevol.adapters.clock import SystemClock
 from computevol.adapters.guest.adapter import LibvirtGuest
@@ -14,21 +12,21 @@ from computevol.adapters.host import BrickHost
 from computevol.adapters.keys import KeyManager
 from computevol.adapters.locks import FileLocks
 from computevol.adapters.store import SqlStore
-from computevol.config import files as config
+from computevol.config import values
+from computevol.config.lines import Configuration
 from computevol.config.credentials import load_credentials
 from computevol.model import Event
 from computevol.ports import Parts
 
 
 def build(
-    conf: cfg.ConfigOpts,
+    conf: Configuration,
     session: Any = None,
     engine: Any = None,
     libvirt_connection: Any = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Parts:
-    with config.reading():
-        credentials = load_credentials(conf, session)
+    credentials = values.checked(conf, lambda: load_credentials(conf, session))
     listeners = [on_event] if on_event else []
     if conf.notifications.send_computevol_events:
         from computevol.adapters.notifications import Notifier
@@ -53,7 +51,7 @@ def build(
         guest=LibvirtGuest(
             conf.libvirt.connection_uri or "qemu:///system",
             libvirt_connection,
-            config.cache_modes(conf),
+            values.cache_modes(conf),
         ),
         keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),

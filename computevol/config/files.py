@@ -1,48 +1,46 @@
-"""Reading configuration files, as people and deployment tools save them."""
+"""From configuration files to the values that oslo.config finds in them."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import glob
+import locale
 import os
+import pathlib
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 
+from keystoneauth1 import loading
 from oslo_config import cfg
 
-from computevol.config import options
+from computevol.config import lines, options, values
 from computevol.model.errors import ConfigurationError
 
-Path = str | os.PathLike[str]
 
-_CACHE_MODES = ("none", "writethrough", "writeback", "directsync", "unsafe")
-# Indenting a file's sections or options does not make them one long value.
-_INDENT = re.compile(r"^[ \t]+(?=[#;]|\[\w+\]\s*$|\w+\s*=)", re.M)
-
-
-def _text(path: str) -> str:
-    """The file's text, in the one form that oslo.config reads."""
-    try:
-        with open(path, "rb") as file:
-            raw = file.read()
-    except OSError as error:
-        raise ConfigurationError(
-            f"cannot read the config file {path}: {error.strerror}; check "
-            "its name and its permissions"
-        ) from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    text = _INDENT.sub("", re.sub(r"\r\n?", "\n", text))
-    text = re.sub(r"^[#;].*", "#", text, flags=re.M)
-    return re.sub(r"^\w+(?=\s*=)", lambda m: m[0].lower(), text, flags=re.M)
+def load(
+    files: Sequence[str | os.PathLike[str]] | None,
+    folders: Sequence[str | os.PathLike[str]] = (),
+) -> lines.Configuration:
+    """A private set of options: the agent's global one is left alone."""
+    texts = [(path, _text(path)) for path in _paths(files, folders)]
+    conf = lines.Configuration(texts)
+    for group, members in options.GROUPS.items():
+        conf.register_opts(members, None if group == "DEFAULT" else group)
+    _register_variables(conf)
+    values.checked(conf, lambda: _parse(conf, texts))
+    for group, members in options.GROUPS.items():
+        for option in members:
+            values.check(conf, group, option)
+    values.checked(conf, lambda: _register_auth_types(conf))
+    return conf
 
 
-def _paths(files: Sequence[Path] | None, folders: Sequence[Path]) -> list[str]:
-    if isinstance(files, str | os.PathLike):
+def _paths(
+    files: Sequence[str | os.PathLike[str]] | None,
+    folders: Sequence[str | os.PathLike[str]],
+) -> list[str]:
+    if isinstance(files, (str, os.PathLike)):
         files = [files]
     if files is None and not folders:
         files = cfg.find_config_files("computevol", "computevol")
@@ -57,86 +55,72 @@ def _paths(files: Sequence[Path] | None, folders: Sequence[Path]) -> list[str]:
     return paths
 
 
+def _text(path: str) -> str:
+    try:
+        return pathlib.Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        problem = (
+            f"cannot read the config file {path}: {error.strerror}; check "
+            "its name and its permissions"
+        )
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        problem = (
+            f"{path}, line {number}: this is not UTF-8 text; save the file "
+            "as UTF-8, and not as UTF-16 or Windows-1252"
+        )
+    # Raised out here, with no context: that holds the file's passwords.
+    raise ConfigurationError(problem)
+
+
+def _register_variables(conf: lines.Configuration) -> None:
+    """Nova's own options can be ``$variables``, though we do not know them."""
+    used = {
+        name
+        for line in conf.lines
+        for name in re.findall(r"\$\{?(?:libvirt\.)?(\w+)", line.value)
+    }
+    for line in conf.lines:
+        if line.name not in used or line.ignored:
+            continue
+        if line.section == "libvirt" and line.name not in conf.libvirt:
+            conf.register_opt(cfg.StrOpt(line.name), "libvirt")
+        elif line.section == "DEFAULT" and line.name not in conf:
+            with contextlib.suppress(ValueError):  # a name of oslo.config's
+                conf.register_opt(cfg.StrOpt(line.name))
+
+
+def _register_auth_types(conf: cfg.ConfigOpts) -> None:
+    """They are checked before keystoneauth has them: it logs a wrong one."""
+    for group in ("cinder", "service_user"):
+        loading.register_auth_conf_options(conf, group)
+
+
 def _parse(conf: cfg.ConfigOpts, texts: list[tuple[str, str]]) -> None:
-    """oslo.config reads only files, and these hold passwords: use memory."""
+    """oslo.config takes only file names, and no byte-order mark. So it gets
+    copies, which are nameless and in memory, as they hold passwords."""
     with contextlib.ExitStack() as stack:
-        names = {}
-        for path, text in texts:
-            file = stack.enter_context(open(os.memfd_create("config"), "w"))
-            try:
-                file.write(text)
-            except UnicodeEncodeError:
-                raise ConfigurationError(
-                    f"{path} has a character that the locale lacks; set "
-                    "LC_ALL=C.UTF-8"
-                ) from None
-            file.flush()
-            names[f"/proc/self/fd/{file.fileno()}"] = path
-        try:
-            conf([], default_config_files=[*names], default_config_dirs=[])
-        except cfg.ConfigFileParseError as error:
-            # The rest of its text is the line, which may hold a password.
-            where = re.search(r":(\d+), ", str(error))
-            raise ConfigurationError(
-                f"cannot read {names.get(error.config_file)}, line "
-                f"{where[1] if where else '?'}; a config file has only "
-                "[section], name = value and # comment lines"
-            ) from None
+        names = [stack.enter_context(_copy(*each)) for each in texts]
+        conf([], default_config_files=names, default_config_dirs=[])
 
 
 @contextlib.contextmanager
-def reading() -> Iterator[None]:
-    """oslo.config finds a bad value only when the option is read."""
-    try:
-        yield
-    except cfg.NoSuchOptError:
-        raise ConfigurationError(
-            "a value in the configuration names a $variable that has none; "
-            "write $$ for a dollar sign"
-        ) from None
-    except (cfg.Error, ValueError) as error:
-        text = re.sub(r" from LocationInfo\(.*?'\)", "", str(error))
-        raise ConfigurationError(f"mend the configuration: {text}") from None
-
-
-def load(
-    files: Sequence[Path] | None, folders: Sequence[Path] = ()
-) -> cfg.ConfigOpts:
-    """A private set of options: the agent's global one is left alone."""
-    texts = [(path, _text(path)) for path in _paths(files, folders)]
-    conf = cfg.ConfigOpts()
-    for group, members in options.GROUPS.items():
-        conf.register_opts(members, None if group == "DEFAULT" else group)
-    # Any option of [DEFAULT] can be a $variable, whether we know it or not.
-    whole = "\n".join(text for _, text in texts)
-    defined = set(re.findall(r"^([a-z]\w*)\s*=", whole, re.M))
-    for name in defined & set(re.findall(r"\$\{?(\w+)", whole)):
-        if not hasattr(cfg.ConfigOpts, name) and name not in conf:
-            conf.register_opt(cfg.StrOpt(name))
-    with reading():
-        _parse(conf, texts)
-        for group, members in options.GROUPS.items():
-            values = conf if group == "DEFAULT" else conf[group]
-            for option in members:
-                value = str(values[option.dest])
-                if not option.secret and re.search(r"\s[#;]", value):
-                    raise ConfigurationError(
-                        f"[{group}] {option.dest} is {value!r}; put the "
-                        "comment on a line of its own"
-                    )
-    if not conf.host:
-        raise ConfigurationError("[DEFAULT] host is empty; name this host")
-    return conf
-
-
-def cache_modes(conf: cfg.ConfigOpts) -> dict[str, str]:
-    modes = {}
-    for entry in conf.libvirt.disk_cachemodes:
-        kind, _, mode = (part.strip(" \"'") for part in entry.partition("="))
-        if mode not in (*_CACHE_MODES, "default"):
+def _copy(path: str, text: str) -> Iterator[str]:
+    encoding = locale.getpreferredencoding(False)  # as oslo.config opens it
+    content = text.encode(encoding, errors="replace")
+    rows = zip(text.split("\n"), content.decode(encoding).split("\n"))
+    for number, (row, copied) in enumerate(rows, 1):
+        if row != copied and not row.startswith(("#", ";")):
             raise ConfigurationError(
-                f"[libvirt] disk_cachemodes has {entry!r}; use TYPE=MODE with "
-                f"one of {', '.join(_CACHE_MODES)}"
+                f"{path}, line {number}: it has a character that the locale "
+                "lacks; set LC_ALL=C.UTF-8"
             )
-        modes[kind] = mode
-    return modes
+    try:
+        with tempfile.TemporaryFile(dir="/dev/shm") as file:
+            file.write(content)
+            file.flush()
+            yield f"/proc/self/fd/{file.fileno()}"
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot read {path} by way of /dev/shm: {error.strerror}"
+        ) from None

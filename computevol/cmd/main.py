@@ -4,53 +4,39 @@ from __future__ import annotations
 
 import argparse
 import gc
-import importlib
 import logging
 import signal
 import sys
+from importlib import metadata
 from typing import Any
 
 from cliff import app, commandmanager
 
 #: Each command's class, and what it does.
 COMMANDS = {
-    "volume-attach": ("volumes.Attach", "Attach volumes to an instance."),
-    "volume-detach": ("volumes.Detach", "Take volumes away from an instance."),
-    "volume-attachments": ("volumes.List", "List this host's mappings."),
-    "recover": ("mending.Recover", "Finish what was interrupted here."),
-    "audit": ("mending.Audit", "Show where the four places disagree."),
-    "repair": ("mending.Repair", "Mend what audit finds."),
-    "volume-extend": ("volumes.Extend", "Show the guest a volume's new size."),
-    "volume-swap": ("volumes.Swap", "Move a live disk to another volume."),
-    "volume-refresh": ("volumes.Refresh", "Get new connection details."),
+    "volume-attach": ("volumes:Attach", "Attach volumes to an instance."),
+    "volume-detach": ("volumes:Detach", "Take volumes away from an instance."),
+    "volume-attachments": ("volumes:List", "List this host's mappings."),
+    "recover": ("mending:Recover", "Finish what was interrupted here."),
+    "audit": ("mending:Audit", "Show where the four places disagree."),
+    "repair": ("mending:Repair", "Mend what audit finds."),
+    "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),
+    "volume-swap": ("volumes:Swap", "Move a live disk to another volume."),
+    "volume-refresh": ("volumes:Refresh", "Get new connection details."),
     "instance-reconnect": (
-        "volumes.Reconnect",
+        "volumes:Reconnect",
         "Connect an instance's volumes after a host reboot.",
     ),
     "instance-teardown": (
-        "volumes.Teardown",
+        "volumes:Teardown",
         "Release the volumes of a deleted instance.",
     ),
-    "doctor": ("doctor.Doctor", "Check this host's set-up."),
+    "doctor": ("doctor:Doctor", "Check this host's set-up."),
 }
-
-
-class _Entry:
-    """What cliff takes for an entry point."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.value = f"computevol.cmd.{COMMANDS[name][0]}"
-
-    def load(self) -> Any:
-        module, _, name = self.value.rpartition(".")
-        return getattr(importlib.import_module(module), name)
 
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
-        from importlib import metadata
-
         print("computevol", metadata.version("computevol"))
         parser.exit()
 
@@ -60,8 +46,10 @@ class Program(app.App):
 
     def __init__(self) -> None:
         commands = commandmanager.CommandManager(None)
-        entries: dict[str, Any] = {name: _Entry(name) for name in COMMANDS}
-        commands.commands.update(entries)
+        for name, (path, _) in COMMANDS.items():
+            commands.commands[name] = metadata.EntryPoint(
+                name, f"computevol.cmd.{path}", "computevol"
+            )
         super().__init__(
             "Attach Cinder volumes to libvirt guests, and take them away. "
             "Whatever failed, run the same command again.",

@@ -13,6 +13,7 @@ from typing import Any
 
 from oslo_concurrency import lockutils
 
+from computevol.adapters import _ownership
 from computevol.model.errors import Busy, ConfigurationError, Unavailable
 
 _OURS = "computevol-"
@@ -64,7 +65,8 @@ class FileLocks:
         while True:
             lock = lockutils.external_lock(name, lock_path=self._folder)
             try:
-                self._create(path)
+                _ownership.make_folder(self._folder)
+                _ownership.share_file(self._folder, name)
                 left = max(deadline - time.monotonic(), 0)
                 got = lock.acquire(delay=0.002, max_delay=0.02, timeout=left)
                 # Its last holder may have removed the file that we waited on.
@@ -78,17 +80,6 @@ class FileLocks:
             _drop(lock)
             if not got:
                 return None
-
-    def _create(self, path: str) -> None:
-        """What root creates must not lock the folder's owner out."""
-        if not os.path.isdir(self._folder):
-            _make_folder(self._folder)
-        with contextlib.suppress(FileExistsError):
-            made = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644)
-            try:
-                _give_away(made, self._folder)
-            finally:
-                os.close(made)
 
     def _unusable(self, error: Exception) -> Exception:
         message = f"cannot take a lock in {self._folder}: {error}"
@@ -140,18 +131,3 @@ def _same_file(lock: Any, path: str) -> bool:
 def _drop(lock: Any) -> None:
     if lock.lockfile is not None:
         lock.lockfile.close()
-
-
-def _make_folder(path: str) -> None:
-    parent = os.path.dirname(path)
-    if not os.path.exists(parent):
-        _make_folder(parent)
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(path, 0o755)
-        _give_away(path, parent)
-
-
-def _give_away(file: int | str, folder: str) -> None:
-    owner = os.stat(folder)
-    if os.geteuid() == 0 and owner.st_uid != 0:
-        os.chown(file, owner.st_uid, owner.st_gid)

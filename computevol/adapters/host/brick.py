@@ -20,7 +20,8 @@ from typing import Any
 
 from oslo_config import cfg
 
-from computevol.adapters.host import errors, ownership
+from computevol.adapters import _ownership
+from computevol.adapters.host import errors
 from computevol.model.errors import ConfigurationError, Unavailable
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
@@ -106,13 +107,13 @@ class Brick:
     @contextlib.contextmanager
     def _lock_files(self, names: Iterable[str]) -> Iterator[str]:
         folder = self._load()
-        ownership.make_folder(folder)
+        _ownership.make_folder(folder)
         for name in names:
-            ownership.share_file(folder, "os-brick-" + name.replace("/", "_"))
+            _ownership.share_file(folder, "os-brick-" + name.replace("/", "_"))
         try:
             yield folder
         finally:
-            ownership.share_files(folder, ("os-brick-", "scaleio-"))
+            _ownership.share_files(folder, ("os-brick-", "scaleio-"))
 
     def _load(self) -> str:
         """Get os-brick ready, and return the folder of its locks."""

@@ -11,6 +11,8 @@ import pathlib
 import stat
 import tempfile
 
+from computevol.adapters import _ownership
+
 
 def ensure(path: pathlib.Path) -> None:
     """Safe beside other processes that do the same."""
@@ -18,24 +20,16 @@ def ensure(path: pathlib.Path) -> None:
     try:
         found = path.stat()
     except FileNotFoundError:
-        _make_folder(path.parent)
+        new = [path, *(each for each in path.parents if not each.exists())]
+        _ownership.make_folder(path.parent)
         _make_file(path)
+        for each in new:
+            _sync(each.parent)
         return
     # An installer may have left an empty file for us.
     if stat.S_ISREG(found.st_mode) and not found.st_size:
         with contextlib.suppress(PermissionError):
             path.chmod(found.st_mode & 0o600)
-
-
-def _make_folder(folder: pathlib.Path) -> None:
-    if folder.is_dir():
-        return
-    _make_folder(folder.parent)
-    with contextlib.suppress(FileExistsError):
-        # Not private: QEMU reaches mounted volumes through the same folder.
-        folder.mkdir(mode=0o755)
-        os.chown(folder, *_owner(folder.parent), follow_symlinks=False)
-    _sync(folder.parent)
 
 
 def _make_file(path: pathlib.Path) -> None:
@@ -44,20 +38,12 @@ def _make_file(path: pathlib.Path) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".new-")
     try:
         with open(descriptor, "wb"):
-            os.fchown(descriptor, *_owner(path.parent))
+            if owner := _ownership.other_owner(path.parent):
+                os.fchown(descriptor, *owner)
         with contextlib.suppress(FileExistsError):
             os.link(draft, path, follow_symlinks=False)
     finally:
         os.unlink(draft)
-    _sync(path.parent)
-
-
-def _owner(folder: pathlib.Path) -> tuple[int, int]:
-    """One command run as root must not lock the service's user out."""
-    found = folder.stat()
-    if os.geteuid() == 0 and found.st_uid != 0:
-        return found.st_uid, found.st_gid
-    return -1, -1
 
 
 def _sync(folder: pathlib.Path) -> None:

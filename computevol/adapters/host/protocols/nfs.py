@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from computevol.adapters.host import ownership
+from computevol.adapters import _ownership
 from computevol.adapters.host.driver import Details, Driver, text
 from computevol.model import Device, Footprint, Link, Source
 from computevol.model.errors import Conflict, Unavailable
@@ -131,7 +131,7 @@ class NFS(Driver):
         ours = self.conf.libvirt.nfs_mount_options
         options = ["-o", ours] if ours else []
         options += shlex.split(data.get("options") or "")
-        ownership.make_folder(point)
+        _ownership.make_folder(point)
         try:
             self.brick.run(
                 *("mount", "-t", "nfs", *options, data["export"], point),

@@ -7,7 +7,7 @@ import os
 import stat
 
 
-def make_folder(path: str) -> None:
+def make_folder(path: str | os.PathLike[str]) -> None:
     """Create it and its parents, each for the owner of the one above."""
     path = os.path.abspath(path)
     if os.path.isdir(path):
@@ -22,7 +22,7 @@ def make_folder(path: str) -> None:
     try:
         # QEMU has to pass through to a mount, whatever the umask.
         os.fchmod(descriptor, 0o755)
-        if owner := _other_owner(parent):
+        if owner := other_owner(parent):
             os.fchown(descriptor, *owner)
     finally:
         os.close(descriptor)
@@ -30,14 +30,17 @@ def make_folder(path: str) -> None:
 
 def share_file(folder: str, name: str) -> None:
     """Create a lock file for the folder's owner, or hand one over."""
-    owner = _other_owner(folder)
+    owner = other_owner(folder)
     if owner is None:
         return
     path = os.path.join(folder, name)
     with contextlib.suppress(FileExistsError):
         # Unlike open and close, this cannot drop a lock that we hold.
         os.mknod(path, stat.S_IFREG | 0o644)
-    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        return  # Its holder has just removed it.
     try:
         # The folder's owner may have put a link to something precious here.
         found = os.fstat(descriptor)
@@ -53,7 +56,7 @@ def share_file(folder: str, name: str) -> None:
 
 def share_files(folder: str, prefixes: tuple[str, ...]) -> None:
     """Hand over the lock files whose names were not known beforehand."""
-    if _other_owner(folder):
+    if other_owner(folder):
         for name in os.listdir(folder):
             if name.startswith(prefixes):
                 with contextlib.suppress(FileNotFoundError):
@@ -61,7 +64,7 @@ def share_files(folder: str, prefixes: tuple[str, ...]) -> None:
                         share_file(folder, name)
 
 
-def _other_owner(folder: str) -> tuple[int, int] | None:
+def other_owner(folder: str | os.PathLike[str]) -> tuple[int, int] | None:
     """Who owns the folder, if we are root and they are not."""
     found = os.stat(folder)
     if os.geteuid() != 0 or found.st_uid == 0:

@@ -13,8 +13,8 @@ from computevol.adapters.keys import KeyManager
 from computevol.adapters.locks import FileLocks
 from computevol.adapters.store import SqlStore
 from computevol.config import values
-from computevol.config.lines import Configuration
 from computevol.config.credentials import load_credentials
+from computevol.config.lines import Configuration
 from computevol.model import Event
 from computevol.ports import Parts
 

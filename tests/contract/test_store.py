@@ -41,7 +41,9 @@ def store(request):
 def test_a_row_comes_back_exactly(store):
     source = Source(kind="network", name="p/i", hosts=(("a", "1"), ("b", "")))
     row = new_mapping(
-        since=datetime.datetime(2040, 2, 29, 1, 2, 3, 456789, datetime.UTC),
+        since=datetime.datetime(
+            2040, 2, 29, 1, 2, 3, 456789, datetime.timezone.utc
+        ),
         request={"rollback_to": Goal.RESERVED},
         origin={"to_create": NewVolume(name="data", size=3)},
         volume={"home": Home("http://cinder.invalid/v3", None)},

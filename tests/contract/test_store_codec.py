@@ -52,7 +52,7 @@ def filled(hint, numbers, turn, default=None):
     if hint is bool:
         return default is not True
     if hint is datetime.datetime:
-        return datetime.datetime.fromtimestamp(number, datetime.UTC)
+        return datetime.datetime.fromtimestamp(number, datetime.timezone.utc)
     if hint is typing.Any:
         return [number]
     if issubclass(hint, enum.Enum):

@@ -17,8 +17,8 @@ def drivers() -> dict[str, type[Driver]]:
         for item in vars(importlib.import_module(module.name)).values():
             if (
                 isinstance(item, type)
-                and issubclass(item, Driver)
                 and item.__module__ == module.name
+                and issubclass(item, Driver)
             ):
                 found[item.protocol] = item
     return found

@@ -67,7 +67,7 @@ def whole_chain(error):
     """Also the parts that a traceback would hide."""
     if error is None:
         return ""
-    text = "".join(traceback.format_exception_only(error))
+    text = "".join(traceback.format_exception_only(type(error), error))
     return text + whole_chain(error.__cause__) + whole_chain(error.__context__)
 
 

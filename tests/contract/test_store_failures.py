@@ -103,7 +103,7 @@ def test_writers_that_deadlock_are_sorted_out(server, open_store):
     url = server.create_database()
     store = open_store(url, timeout=60)
     rows = [store.add(new_mapping()) for _ in range(20)]
-    touch = MAPPINGS.update().values(disk={"tag": "rival"})
+    touch = MAPPINGS.update().values(tag="rival")
     rival = sa.create_engine(url, poolclass=sa.NullPool).connect()
     # MariaDB ends the smaller transaction, PostgreSQL the first to wait.
     for row in rows[1:]:
@@ -131,7 +131,7 @@ def test_a_locked_store_is_unavailable(url, open_store):
     row = store.add(new_mapping())
 
     with sa.create_engine(url, poolclass=sa.NullPool).connect() as rival:
-        rival.execute(MAPPINGS.update().values(disk={"tag": "held"}))
+        rival.execute(MAPPINGS.update().values(tag="held"))
         with pytest.raises(Unavailable, match="locked"):
             store.save(row)
         assert store.rows() == [row]

@@ -8,7 +8,7 @@ import pytest
 from computevol import Conflict, NewVolume, Pending, Unavailable
 from computevol.testing import FakeCloud
 
-PAGE = pathlib.Path(__file__).parents[2] / "doc/source/testing.rst"
+PAGE = pathlib.Path(__file__).parents[2] / "doc/source/user/testing.rst"
 
 
 @pytest.mark.parametrize(

@@ -13,4 +13,5 @@ extensions = [
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 graphviz_output_format = "svg"
+html_show_copyright = False
 html_theme_options = {"page_width": "1100px"}

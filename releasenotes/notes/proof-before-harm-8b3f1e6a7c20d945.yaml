@@ -51,6 +51,18 @@ upgrade:
     multipath, a host can have only one of the two. Have the backend give each
     volume its own WWID.
   - |
+    Configuration files are read exactly as oslo.config reads them. 1.0.0 also
+    took UTF-16, Windows-1252, indented options and upper-case option names,
+    and so misread a value that goes on in an indented line. Such a file gets
+    an error or a warning that names the line to mend. Save it as UTF-8.
+    ``/dev/shm`` must be writable.
+  - |
+    A relative ``state_path``, ``lock_path``, ``nfs_mount_point_base`` or SQLite
+    path is refused. Write the absolute path of the folder that was in use.
+  - |
+    A wrong entry in ``disk_cachemodes`` is skipped with a warning, and quotes
+    or spaces inside an entry are not removed, as in Nova.
+  - |
     python-cinderclient is no longer needed.
 security:
   - |

@@ -16,19 +16,19 @@ from typing import Any, Protocol
 from computevol.model import (
     Attachment,
     Caller,
-    Connection,
+    ConnectionInfo,
     Device,
     Disk,
     DiskSpec,
     Domain,
     Encryption,
     Event,
-    Footprint,
-    Home,
-    Link,
+    HostPaths,
+    Location,
     Mapping,
     NewVolume,
     NovaInstance,
+    Project,
     Volume,
 )
 
@@ -82,8 +82,8 @@ class Cinder(Protocol):
     """
 
     def check(
-        self, call: Call, home: Home | None = None, *, admin: bool = False
-    ) -> Home:
+        self, call: Call, home: Project | None = None, *, admin: bool = False
+    ) -> Project:
         """Returns ``home``, or else the caller's own. Makes no Cinder call.
 
         Raises ``ConfigurationError`` if Cinder would never let the caller
@@ -107,7 +107,7 @@ class Cinder(Protocol):
         self,
         call: Call,
         volume_id: str,
-        home: Home | None,
+        home: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
@@ -140,7 +140,11 @@ class Cinder(Protocol):
         """From ``detaching`` back to ``in-use``. Leaves any other status."""
 
     def delete(
-        self, call: Call, attachment_id: str, volume_id: str, home: Home | None
+        self,
+        call: Call,
+        attachment_id: str,
+        volume_id: str,
+        home: Project | None,
     ) -> None:
         """Raises ``VolumeAttachmentNotFound`` if it is proven gone."""
 
@@ -166,13 +170,13 @@ class Cinder(Protocol):
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Home | None,
+        home: Project | None,
     ) -> str:
         """Returns its id. Raises ``Conflict`` if Cinder refuses, or if the
         caller is not of ``home``'s project."""
 
     def find_volume(
-        self, call: Call, mark: str, home: Home | None
+        self, call: Call, mark: str, home: Project | None
     ) -> str | None:
         """The volume that ``create_volume`` made with this mark."""
 
@@ -218,29 +222,31 @@ class Host(Protocol):
     def needs_guard(self, shared_targets: bool | None) -> bool:
         """Whether os-brick wants such a backend's operations serialised."""
 
-    def describe(self, connection: Connection) -> Link:
+    def describe(self, connection: ConnectionInfo) -> Location:
         """Raises ``Conflict`` for an unknown protocol or unusable details."""
 
-    def connect(self, connection: Connection) -> Device:
+    def connect(self, connection: ConnectionInfo) -> Device:
         """Safe to repeat. The source is known to exist."""
 
     def disconnect(
-        self, connection: Connection, device: Device | None, *, force: bool
+        self, connection: ConnectionInfo, device: Device | None, *, force: bool
     ) -> None:
         """Safe to repeat. Returns only when ``look`` finds nothing connected.
 
-        The caller has made sure that nobody else uses ``Link.shared``.
+        The caller has made sure that nobody else uses ``Location.shared``.
         ``device`` is None if a connect was cut short, and its path may since
         have gone to another volume.
         """
 
-    def look(self, connection: Connection, device: Device | None) -> Footprint:
+    def look(
+        self, connection: ConnectionInfo, device: Device | None
+    ) -> HostPaths:
         """Changes nothing, and does not block on dead storage."""
 
     def resolve(self, source: str) -> str:
-        """A disk's source in the form that ``Footprint.paths`` has."""
+        """A disk's source in the form that ``HostPaths.paths`` has."""
 
-    def extend(self, connection: Connection, device: Device) -> int | None:
+    def extend(self, connection: ConnectionInfo, device: Device) -> int | None:
         """Make the host see a grown volume. Its bytes, if the host knows."""
 
     def format_blank(
@@ -249,7 +255,7 @@ class Host(Protocol):
         """Give a block device a LUKS header, if it starts with zeros. A call
         that was cut short is finished by the next."""
 
-    def inventory(self) -> list[tuple[Connection, Footprint]]:
+    def inventory(self) -> list[tuple[ConnectionInfo, HostPaths]]:
         """Every Cinder-like device and mount on the host, with details that
         are enough for ``describe``, ``look`` and ``disconnect``. The details
         have ``volume_id`` when the device's name shows it."""

@@ -9,7 +9,7 @@ from computevol import ports
 from computevol.engine.job import Job
 from computevol.model import (
     Attachment,
-    Connection,
+    ConnectionInfo,
     Device,
     Domain,
     Evidence,
@@ -100,7 +100,7 @@ def host(
     port: ports.Host,
     domains: Iterable[Domain | None] = (),
     mappings: Iterable[Mapping] = (),
-    connections: Iterable[Connection | None] = (),
+    connections: Iterable[ConnectionInfo | None] = (),
     *,
     known: HostState | None = None,
     with_devices: bool = False,
@@ -109,7 +109,7 @@ def host(
     known = known or HostState()
     links, footprints = dict(known.links), dict(known.footprints)
     sources = {each for d in domains if d for each in d.sources}
-    places: list[tuple[Connection | None, Device | None]]
+    places: list[tuple[ConnectionInfo | None, Device | None]]
     places = [(each, None) for each in connections]
     for on_host in (each.on_host for each in mappings):
         sources.update([on_host.device.source.name] if on_host.device else ())

@@ -4,14 +4,14 @@ from computevol.model.cinder import (
     GIB,
     Attachment,
     Caller,
-    Connection,
+    ConnectionInfo,
     Encryption,
-    Home,
+    Project,
     Volume,
 )
 from computevol.model.copying import replace
 from computevol.model.guest import Disk, DiskSpec, Domain
-from computevol.model.host import Device, Footprint, Link, Source
+from computevol.model.host import Device, HostPaths, Location, Source
 from computevol.model.mapping import (
     DeleteVolume,
     Fence,
@@ -66,7 +66,7 @@ __all__ = [
     "Attachment",
     "BlockDeviceMapping",
     "Caller",
-    "Connection",
+    "ConnectionInfo",
     "DeleteVolume",
     "Device",
     "Disk",
@@ -78,15 +78,14 @@ __all__ = [
     "Fact",
     "Fence",
     "Finding",
-    "Footprint",
     "Goal",
     "GuestView",
-    "Home",
+    "HostPaths",
     "HostState",
     "InCinder",
     "InGuest",
     "InNova",
-    "Link",
+    "Location",
     "Mapping",
     "Migration",
     "Neighbours",
@@ -97,6 +96,7 @@ __all__ = [
     "Origin",
     "Outcome",
     "Pending",
+    "Project",
     "Remedy",
     "Request",
     "Result",

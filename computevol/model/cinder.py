@@ -13,7 +13,7 @@ GIB = 1024**3
 
 
 @dataclasses.dataclass(frozen=True)
-class Home:
+class Project:
     """Where a volume lives: only there does a 404 prove anything."""
 
     #: Cinder's URL, without a project id.
@@ -33,7 +33,7 @@ class Caller:
 
 
 @dataclasses.dataclass(frozen=True)
-class Connection:
+class ConnectionInfo:
     """Cinder's connection details. They hold passwords, so repr hides them."""
 
     #: ``driver_volume_type``.
@@ -60,7 +60,7 @@ class Attachment:
     instance_id: str | None
     #: ``reserved``, ``attaching``, ``attached``...
     status: str
-    connection: Connection | None = None
+    connection: ConnectionInfo | None = None
     #: Whether it is connected to this host; None if Cinder will not say.
     here: bool | None = None
     #: The host that it is connected to, when known.
@@ -80,7 +80,7 @@ class Attachment:
 @dataclasses.dataclass(frozen=True)
 class Volume:
     id: str
-    home: Home
+    home: Project
     #: In GiB.
     size: int
     #: For reports, and for volumes that we create. Never for an attach.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from computevol.model.cinder import Connection
+from computevol.model.cinder import ConnectionInfo
 from computevol.model.host import Source
 
 
@@ -83,7 +83,7 @@ class DiskSpec:
     alias: str
     serial: str
     #: Cinder's ``discard``, ``qos_specs`` and block sizes are read from here.
-    connection: Connection
+    connection: ConnectionInfo
     read_only: bool = False
     shareable: bool = False
     boot_order: int | None = None

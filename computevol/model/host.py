@@ -25,7 +25,7 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True)
-class Link:
+class Location:
     """What connection details mean to this host, known before connecting."""
 
     #: Equal for two sets of details that lead to the same storage.
@@ -48,7 +48,7 @@ class Device:
 
 
 @dataclasses.dataclass(frozen=True)
-class Footprint:
+class HostPaths:
     """What the host has of a connection now, found by identity."""
 
     #: Whether a device or a mount exists, which a disconnect would remove.

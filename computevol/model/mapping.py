@@ -10,9 +10,9 @@ import datetime
 import enum
 from dataclasses import dataclass
 
-from computevol.model.cinder import Connection, Home
+from computevol.model.cinder import ConnectionInfo, Project
 from computevol.model.copying import replace
-from computevol.model.host import Device, Link
+from computevol.model.host import Device, Location
 from computevol.model.public import BlockDeviceMapping, NewVolume
 from computevol.model.words import Goal, State
 
@@ -90,7 +90,7 @@ class Swap:
 
 @dataclass(frozen=True)
 class VolumeInfo:
-    home: Home | None = None
+    home: Project | None = None
     size: int | None = None
     type: str | None = None
     multiattach: bool = False
@@ -163,13 +163,15 @@ class InCinder:
 
 @dataclass(frozen=True)
 class OnHost:
-    connection: Connection | None = None
+    connection: ConnectionInfo | None = None
     #: None if there is no connection info, or none that this host can use.
-    link: Link | None = None
+    link: Location | None = None
     device: Device | None = None
 
     @classmethod
-    def before_connect(cls, connection: Connection, link: Link) -> OnHost:
+    def before_connect(
+        cls, connection: ConnectionInfo, link: Location
+    ) -> OnHost:
         device = Device(link.source) if link.source else None
         return cls(connection, link, device)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import abc
 from dataclasses import dataclass, field
 
-from computevol.model.cinder import Attachment, Connection, Volume
+from computevol.model.cinder import Attachment, ConnectionInfo, Volume
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
 from computevol.model.guest import Domain
-from computevol.model.host import Device, Footprint, Link
+from computevol.model.host import Device, HostPaths, Location
 from computevol.model.mapping import Mapping, NovaInstance
 
 
-def footprint_key(connection: Connection, device: Device | None) -> str:
+def footprint_key(connection: ConnectionInfo, device: Device | None) -> str:
     """What a connect recorded can tell two volumes at one address apart."""
     recorded = sorted(device.info.items()) if device else []
     return f"{connection.key} {recorded}"
@@ -25,33 +25,33 @@ class HostState:
     #: Each source, with its symbolic links followed.
     resolved: abc.Mapping[str, str] = field(default_factory=dict)
     #: By connection key: what it means here, or why it cannot be used.
-    links: abc.Mapping[str, Link | str] = field(default_factory=dict)
+    links: abc.Mapping[str, Location | str] = field(default_factory=dict)
     #: By ``footprint_key``.
-    footprints: abc.Mapping[str, Footprint] = field(default_factory=dict)
+    footprints: abc.Mapping[str, HostPaths] = field(default_factory=dict)
     #: Connection info for each device and mount, if they were listed.
-    devices: tuple[Connection, ...] = ()
+    devices: tuple[ConnectionInfo, ...] = ()
 
     def resolve(self, source: str) -> str:
         return source and self.resolved[source]
 
-    def link(self, connection: Connection) -> Link:
+    def link(self, connection: ConnectionInfo) -> Location:
         found = self.links[connection.key]
         if isinstance(found, str):
             raise Conflict(found)
         return found
 
     def at(
-        self, connection: Connection | None, device: Device | None = None
-    ) -> Footprint:
+        self, connection: ConnectionInfo | None, device: Device | None = None
+    ) -> HostPaths:
         """What the host has there. Nothing, in a protocol that we lack."""
         if connection is None or isinstance(self.links[connection.key], str):
-            return Footprint()
+            return HostPaths()
         return self.footprints[footprint_key(connection, device)]
 
-    def of(self, mapping: Mapping) -> Footprint:
+    def of(self, mapping: Mapping) -> HostPaths:
         on_host = mapping.on_host
         if on_host.link is None:
-            return Footprint()
+            return HostPaths()
         return self.at(on_host.connection, on_host.device)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from computevol.model import (
     Attachment,
-    Connection,
+    ConnectionInfo,
     Device,
     Disk,
     Evidence,
@@ -37,7 +37,7 @@ class Adopted:
 class Judged(NamedTuple):
     disk: Disk
     #: The connection info that leads to it.
-    connection: Connection | None
+    connection: ConnectionInfo | None
     verdict: Verdict
 
 
@@ -151,7 +151,7 @@ def _rebuild(
 
 
 def judge_disks(
-    mapping: Mapping, evidence: Evidence, details: Sequence[Connection]
+    mapping: Mapping, evidence: Evidence, details: Sequence[ConnectionInfo]
 ) -> list[Judged]:
     """Each disk that no other mapping owns, and whether it is this one's."""
     host, here = evidence.host, evidence.attached_here
@@ -200,7 +200,7 @@ def swapped_for(
 
 def _from_device(
     mapping: Mapping, evidence: Evidence, disk: Disk | None
-) -> Connection | None:
+) -> ConnectionInfo | None:
     """Connection info made from the host's device, when Cinder has none."""
     host = evidence.host
     path = host.resolve(disk.source) if disk else None

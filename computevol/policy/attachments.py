@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from computevol.model import (
     Attachment,
-    Connection,
+    ConnectionInfo,
     DeleteVolume,
     Fact,
     Goal,
@@ -158,7 +158,7 @@ def claim(
     seen: Observation,
     free: Sequence[Attachment],
     revision: str | None,
-) -> tuple[Mapping, Connection | None]:
+) -> tuple[Mapping, ConnectionInfo | None]:
     """Take what we asked for, and what is plainly this host's.
 
     Also returns the connection info of what was taken.
@@ -243,7 +243,7 @@ def drop_missing(
 
 def missing_connection(
     mapping: Mapping, seen: Observation
-) -> Connection | None:
+) -> ConnectionInfo | None:
     """Connection info that Cinder has for this host, and the mapping lacks."""
     if mapping.on_host.connection is None:
         for each in _listed(mapping.attachment_ids[::-1], seen):
@@ -253,7 +253,7 @@ def missing_connection(
 
 
 def accept(
-    mapping: Mapping, seen: Observation, info: Connection, host: HostState
+    mapping: Mapping, seen: Observation, info: ConnectionInfo, host: HostState
 ) -> tuple[Mapping, Observation]:
     """Record the connection info of an attachment of ours."""
     if not mapping.cinder.timed_out_call:

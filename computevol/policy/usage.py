@@ -8,8 +8,8 @@ from computevol.model import (
     Attachment,
     Disk,
     Domain,
-    Footprint,
     GuestView,
+    HostPaths,
     HostState,
     Mapping,
     Observation,
@@ -118,7 +118,7 @@ def at_same_address(
 
 def _users(
     mapping: Mapping,
-    found: Footprint,
+    found: HostPaths,
     domains: Iterable[Domain],
     host: HostState,
 ) -> Iterator[tuple[Domain, Disk | None]]:
@@ -192,7 +192,7 @@ def device(
 
 
 def device_needs_cinder(
-    mapping: Mapping, seen: Observation, found: Footprint, use: FoundDevice
+    mapping: Mapping, seen: Observation, found: HostPaths, use: FoundDevice
 ) -> bool:
     """Whether an attachment that is not ours may account for the device."""
     if use.used or found.mount or not found.connected:

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from computevol.model import Connection
+from computevol.model import ConnectionInfo
 
 PROTOCOLS = ("local", "rbd", "iscsi", "fibre_channel", "nvmeof", "nfs")
 SHARE = "nfs.invalid:/cinder"
@@ -92,7 +92,7 @@ class Array:
 
     def connection(
         self, storage: Storage, host: str, common: dict[str, Any]
-    ) -> Connection:
+    ) -> ConnectionInfo:
         name, data = storage.name, dict(common)
         target, lun = storage.address(host)
         if storage.protocol == "local":
@@ -106,4 +106,4 @@ class Array:
         else:
             data |= {"target": target, "target_lun": lun}
             data["auth_password"] = "not-for-logs"
-        return Connection(storage.protocol, data)
+        return ConnectionInfo(storage.protocol, data)

@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
-from computevol.model import Connection
+from computevol.model import ConnectionInfo
 from computevol.model.errors import (
     Conflict,
     InvalidRequest,
@@ -37,7 +37,7 @@ class FakeAttachment:
     #: The host of its connector.
     host: str | None = None
     read_only: bool = False
-    connection: Connection | None = None
+    connection: ConnectionInfo | None = None
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -9,8 +9,8 @@ from computevol.model import (
     Attachment,
     Caller,
     Encryption,
-    Home,
     NewVolume,
+    Project,
     Volume,
 )
 from computevol.model.errors import (
@@ -23,7 +23,7 @@ from computevol.model.errors import (
 from computevol.ports import Call
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord
 
-HOME = Home("https://cinder.invalid/v3", "demo")
+HOME = Project("https://cinder.invalid/v3", "demo")
 _SHARED_TARGETS = {"fibre_channel": True, "nvmeof": None}
 
 
@@ -36,8 +36,8 @@ class CinderClient:
         self._admin = admin
 
     def check(
-        self, call: Call, home: Home | None = None, *, admin: bool = False
-    ) -> Home:
+        self, call: Call, home: Project | None = None, *, admin: bool = False
+    ) -> Project:
         if home is not None and home.endpoint != HOME.endpoint:
             raise ConfigurationError(f"the volume lives at {home.endpoint}")
         if admin and not self._admin:
@@ -59,7 +59,7 @@ class CinderClient:
         self,
         call: Call,
         volume_id: str,
-        home: Home | None,
+        home: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
@@ -99,7 +99,11 @@ class CinderClient:
             self._cinder._set_status(volume, "in-use")
 
     def delete(
-        self, call: Call, attachment_id: str, volume_id: str, home: Home | None
+        self,
+        call: Call,
+        attachment_id: str,
+        volume_id: str,
+        home: Project | None,
     ) -> None:
         _must_be_able_to_see(home)
         try:
@@ -134,7 +138,7 @@ class CinderClient:
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Home | None,
+        home: Project | None,
     ) -> str:
         cinder = self._cinder
         size, data = recipe.size or 0, None
@@ -159,7 +163,7 @@ class CinderClient:
         return made
 
     def find_volume(
-        self, call: Call, mark: str, home: Home | None
+        self, call: Call, mark: str, home: Project | None
     ) -> str | None:
         _must_be_able_to_see(home)
         volumes = self._cinder._volumes.values()
@@ -287,7 +291,7 @@ class CinderClient:
         )
 
 
-def _must_be_able_to_see(home: Home | None) -> None:
+def _must_be_able_to_see(home: Project | None) -> None:
     if home is not None and home.endpoint != HOME.endpoint:
         raise Unavailable(f"only {home.endpoint} can speak for the volume")
 

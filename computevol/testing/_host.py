@@ -9,11 +9,11 @@ from typing import Any
 
 from computevol.model import (
     GIB,
-    Connection,
+    ConnectionInfo,
     Device,
     Encryption,
-    Footprint,
-    Link,
+    HostPaths,
+    Location,
     Source,
 )
 from computevol.model.errors import Conflict, Unavailable
@@ -84,7 +84,7 @@ class Kernel:
     def snapshot(self) -> Kernel:
         return self
 
-    def describe(self, connection: Connection) -> Link:
+    def describe(self, connection: ConnectionInfo) -> Location:
         protocol, data = connection.protocol, connection.data
         if protocol not in PROTOCOLS:
             raise Conflict(
@@ -93,16 +93,16 @@ class Kernel:
         try:
             if protocol in BLOCK:
                 name = f"{data['target']} LUN {data['target_lun']}"
-                return Link(target=name, shared=name)
+                return Location(target=name, shared=name)
             if protocol == "nfs" and "mount_name" in data:
-                return Link(target=data["export"], shared=data["export"])
+                return Location(target=data["export"], shared=data["export"])
             source = _fixed_source(protocol, data)
             shared = data["export"] if protocol == "nfs" else None
-            return Link(target=source.name, shared=shared, source=source)
+            return Location(target=source.name, shared=shared, source=source)
         except KeyError as error:
             raise Conflict(f"the details lack {error}") from None
 
-    def connect(self, connection: Connection) -> Device:
+    def connect(self, connection: ConnectionInfo) -> Device:
         link = self.describe(connection)
         if link.source is None:
             return self._connect_block(connection)
@@ -111,7 +111,7 @@ class Kernel:
             raise Unavailable(f"{link.source.name} does not exist")
         return Device(link.source)
 
-    def _connect_block(self, connection: Connection) -> Device:
+    def _connect_block(self, connection: ConnectionInfo) -> Device:
         address = _address(connection)
         storage = self.array.at(self.name, address)
         if storage is None:
@@ -128,7 +128,7 @@ class Kernel:
         return Device(source, {"wwid": device.wwid})
 
     def disconnect(
-        self, connection: Connection, device: Device | None, *, force: bool
+        self, connection: ConnectionInfo, device: Device | None, *, force: bool
     ) -> None:
         if _other_share(connection):
             self.shares.discard(connection.data["export"])
@@ -142,29 +142,31 @@ class Kernel:
                 )
             del self.devices[found.path]
 
-    def look(self, connection: Connection, device: Device | None) -> Footprint:
+    def look(
+        self, connection: ConnectionInfo, device: Device | None
+    ) -> HostPaths:
         if connection.protocol in BLOCK:
             found = self._find(connection, device)
             if found is None:
-                return Footprint()
-            return Footprint(connected=True, paths=frozenset({found.path}))
+                return HostPaths()
+            return HostPaths(connected=True, paths=frozenset({found.path}))
         if _other_share(connection):
-            return Footprint(
+            return HostPaths(
                 connected=connection.data["export"] in self.shares,
                 mount=f"{_MOUNTS}/{connection.data['mount_name']}",
             )
         source = self.describe(connection).source
         paths = frozenset({source.name} if source else ())
         if connection.protocol != "nfs":
-            return Footprint(paths=paths)
+            return HostPaths(paths=paths)
         if not self.mounted:
-            return Footprint(mount=MOUNT)
-        return Footprint(connected=True, paths=paths, mount=MOUNT)
+            return HostPaths(mount=MOUNT)
+        return HostPaths(connected=True, paths=paths, mount=MOUNT)
 
     def resolve(self, source: str) -> str:
         return source
 
-    def extend(self, connection: Connection, device: Device) -> int | None:
+    def extend(self, connection: ConnectionInfo, device: Device) -> int | None:
         if connection.protocol == "rbd":
             return None
         found = self._find(connection, device)
@@ -180,24 +182,24 @@ class Kernel:
     ) -> None:
         """The fake array makes no volume without its header."""
 
-    def inventory(self) -> list[tuple[Connection, Footprint]]:
+    def inventory(self) -> list[tuple[ConnectionInfo, HostPaths]]:
         found = []
         for device in self.devices.values():
             storage, (target, lun) = device.storage, device.address
             data = {"target": target, "target_lun": lun, "wwid": device.wwid}
             if storage.name in target:
                 data["volume_id"] = storage.id
-            found.append(Connection(storage.protocol, data))
+            found.append(ConnectionInfo(storage.protocol, data))
         if self.mounted:
             share = {"export": SHARE, "mount_name": "cinder"}
-            found.append(Connection("nfs", share))
+            found.append(ConnectionInfo("nfs", share))
         for export in sorted(self.shares):
             share = {"export": export, "mount_name": export.split("/")[-1]}
-            found.append(Connection("nfs", share))
+            found.append(ConnectionInfo("nfs", share))
         return [(each, self.look(each, None)) for each in found]
 
     def _find(
-        self, connection: Connection, device: Device | None
+        self, connection: ConnectionInfo, device: Device | None
     ) -> BlockDevice | None:
         if connection.protocol not in BLOCK:
             return None
@@ -223,11 +225,11 @@ class Kernel:
         return device
 
 
-def _other_share(connection: Connection) -> bool:
+def _other_share(connection: ConnectionInfo) -> bool:
     return connection.protocol == "nfs" and connection.data["export"] != SHARE
 
 
-def _address(connection: Connection) -> tuple[str, int]:
+def _address(connection: ConnectionInfo) -> tuple[str, int]:
     return connection.data["target"], connection.data["target_lun"]
 
 

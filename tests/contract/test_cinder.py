@@ -9,7 +9,7 @@ from keystoneauth1 import token_endpoint
 
 from computevol.config import assembly
 from computevol.config import files as config
-from computevol.model import Home, NewVolume
+from computevol.model import NewVolume, Project
 from computevol.model.errors import (
     ConfigurationError,
     Conflict,
@@ -185,7 +185,7 @@ def test_what_does_not_exist(side):
 
 
 def test_another_cloud_proves_nothing(side):
-    away = Home("https://elsewhere.invalid/v3", "demo")
+    away = Project("https://elsewhere.invalid/v3", "demo")
     for call in (
         lambda: side.api.attachments(CALL, UNKNOWN, away),
         lambda: side.api.delete(CALL, UNKNOWN, UNKNOWN, away),

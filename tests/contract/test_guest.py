@@ -9,7 +9,7 @@ import pytest
 
 from computevol import ComputeVolError
 from computevol.adapters.guest.adapter import LibvirtGuest
-from computevol.model import GIB, Connection, DiskSpec, Source
+from computevol.model import GIB, ConnectionInfo, DiskSpec, Source
 from computevol.testing import FakeCloud
 from tests.lab.util import eventually
 
@@ -25,7 +25,7 @@ class Side:
             bus="scsi" if target.startswith("sd") else "virtio",
             alias=f"ua-{serial}",
             serial=serial,
-            connection=Connection("local", {}),
+            connection=ConnectionInfo("local", {}),
         )
 
     def look(self):

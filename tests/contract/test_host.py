@@ -8,13 +8,13 @@ import shutil
 
 import pytest
 
-from computevol.model import GIB, Connection, Device, Footprint, Source
+from computevol.model import GIB, ConnectionInfo, Device, HostPaths, Source
 from computevol.model.errors import Conflict, Unavailable
 from computevol.testing import FakeCloud
 from tests.unit.host.machine import Machine
 
 VOLUME = "11111111-2222-4333-8444-555555555555"
-RBD = Connection(
+RBD = ConnectionInfo(
     "rbd", {"name": "volumes/a", "hosts": ["192.0.2.1"], "ports": ["6789"]}
 )
 
@@ -68,7 +68,9 @@ class Real:
     def file(self):
         self.api = Machine("/").host()
         self._resize(1)
-        return Connection("local", {"device_path": str(self.folder / "file")})
+        return ConnectionInfo(
+            "local", {"device_path": str(self.folder / "file")}
+        )
 
     def _resize(self, size):
         with (self.folder / "file").open("ab") as file:
@@ -90,7 +92,7 @@ class Real:
             self.machine.fc_port(1, "500a098280feeba5", sda=(1, wwid))
             data["target_wwn"] = ["500a098280feeba5"]
         source = Source(kind="block", name="/dev/sda")
-        return Connection(protocol, data), Device(source, {"wwid": wwid})
+        return ConnectionInfo(protocol, data), Device(source, {"wwid": wwid})
 
     def reboot(self):
         shutil.rmtree(self.machine.root)
@@ -101,7 +103,9 @@ class Real:
 
     def shares(self):
         return [
-            Connection("nfs", {"export": "nfs.invalid:/cinder", "name": name})
+            ConnectionInfo(
+                "nfs", {"export": "nfs.invalid:/cinder", "name": name}
+            )
             for name in "ab"
         ]
 
@@ -127,7 +131,7 @@ def test_the_connector_names_the_host(side):
 )
 def test_unusable_details_are_refused(side, protocol):
     with pytest.raises(Conflict):
-        side.api.describe(Connection(protocol, {}))
+        side.api.describe(ConnectionInfo(protocol, {}))
 
 
 def test_rbd_needs_nothing_of_the_host(side):
@@ -138,7 +142,7 @@ def test_rbd_needs_nothing_of_the_host(side):
     assert device.source.hosts == (("192.0.2.1", "6789"),)
     assert side.api.extend(RBD, device) is None
     side.api.disconnect(RBD, device, force=False)
-    assert side.api.look(RBD, None) == Footprint(paths={"volumes/a"})
+    assert side.api.look(RBD, None) == HostPaths(paths={"volumes/a"})
     assert side.api.resolve("volumes/a") == "volumes/a"
 
 
@@ -148,7 +152,7 @@ def test_a_local_file_must_exist_and_is_never_connected(side):
 
     assert (link.shared, link.source) == (None, device.source)
     path = side.api.resolve(device.source.name)
-    assert side.api.look(connection, device) == Footprint(paths={path})
+    assert side.api.look(connection, device) == HostPaths(paths={path})
     side.grow()
     assert side.api.extend(connection, device) == 2 * GIB
     side.take_away()
@@ -163,7 +167,7 @@ def test_a_block_device_is_found_with_or_without_its_record(side, protocol):
     assert link.shared is not None
     assert link.source is None
 
-    found = Footprint(connected=True, paths={device.source.name})
+    found = HostPaths(connected=True, paths={device.source.name})
     assert side.api.look(connection, device) == found
     assert side.api.look(connection, None) == found
     ((listed, footprint),) = side.api.inventory()
@@ -172,7 +176,7 @@ def test_a_block_device_is_found_with_or_without_its_record(side, protocol):
     assert listed.data.get("volume_id") == named
 
     side.reboot()
-    assert side.api.look(connection, device) == Footprint()
+    assert side.api.look(connection, device) == HostPaths()
     assert side.api.inventory() == []
     with pytest.raises(Unavailable):
         side.api.extend(connection, device)
@@ -183,7 +187,7 @@ def test_only_the_record_tells_a_reused_address_from_ours(side):
 
     side.reuse_address()
 
-    assert side.api.look(connection, device) == Footprint()
+    assert side.api.look(connection, device) == HostPaths()
     assert side.api.look(connection, None).connected
 
 
@@ -203,4 +207,4 @@ def test_the_volumes_of_a_share_have_one_mount(side):
     assert after.serves(one.source.name)
     ((listed, footprint),) = side.api.inventory()
     assert side.api.describe(listed).shared == one.shared
-    assert footprint == Footprint(connected=True, mount=after.mount)
+    assert footprint == HostPaths(connected=True, mount=after.mount)

@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from computevol.adapters.nova import NovaTables
-from computevol.model import Connection, Device, OnHost, Source
+from computevol.model import ConnectionInfo, Device, OnHost, Source
 from computevol.model.errors import ConfigurationError, Stale, Unavailable
 from tests.lab.command import HOST
 from tests.mappings import edit
@@ -58,7 +58,7 @@ def test_only_live_volumes_are_rows(cell, tables, instance):
         HOST,
     )
     assert (row.disk.device_name, row.disk.bus) == ("/dev/sdc", "scsi")
-    assert row.on_host.connection == Connection(
+    assert row.on_host.connection == ConnectionInfo(
         "iscsi", {"auth_password": "chap"}
     )
     assert "chap" not in repr(row)
@@ -167,7 +167,7 @@ def test_save_keeps_one_row_in_novas_form(cell, tables, instance):
         only_row(tables, instance),
         cinder={"attachment_id": "new"},
         on_host=OnHost(
-            Connection("iscsi", {"lun": 2, "attachment_id": "new"}),
+            ConnectionInfo("iscsi", {"lun": 2, "attachment_id": "new"}),
             device=Device(
                 Source(kind="block", name="/dev/dm-1"), {"multipath_id": "36"}
             ),

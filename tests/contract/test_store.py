@@ -9,13 +9,13 @@ import pytest
 
 from computevol.adapters.store import SqlStore
 from computevol.model import (
-    Connection,
+    ConnectionInfo,
     Device,
     Goal,
-    Home,
-    Link,
+    Location,
     NewVolume,
     OnHost,
+    Project,
     Source,
     State,
     TimedOutCall,
@@ -46,7 +46,7 @@ def test_a_row_comes_back_exactly(store):
         ),
         request={"rollback_to": Goal.RESERVED},
         origin={"to_create": NewVolume(name="data", size=3)},
-        volume={"home": Home("http://cinder.invalid/v3", None)},
+        volume={"home": Project("http://cinder.invalid/v3", None)},
         cinder={
             "extra_attachment_ids": ("a", "b"),
             "attachment_ids_before": (),
@@ -54,8 +54,8 @@ def test_a_row_comes_back_exactly(store):
             "in_doubt_until": 1234567890.123456,
         },
         on_host=OnHost(
-            Connection("rbd", {"hosts": ["a"], "big": "x" * 70_000}),
-            Link(target="t", source=source),
+            ConnectionInfo("rbd", {"hosts": ["a"], "big": "x" * 70_000}),
+            Location(target="t", source=source),
             Device(source, {"path": None, "nested": {"n": 1}}),
         ),
         disk={

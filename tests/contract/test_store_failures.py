@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from computevol.adapters.store import SqlStore
 from computevol.adapters.store.table import MAPPINGS
-from computevol.model import Connection
+from computevol.model import ConnectionInfo
 from computevol.model.errors import (
     ConfigurationError,
     InvalidRequest,
@@ -287,7 +287,9 @@ def test_details_reach_no_error_and_no_log(url, open_store, caplog):
     caplog.set_level(logging.DEBUG, "sqlalchemy")
     store = open_store(url)
     row = new_mapping(
-        on_host={"connection": Connection("iscsi", {"auth_password": SECRET})}
+        on_host={
+            "connection": ConnectionInfo("iscsi", {"auth_password": SECRET})
+        }
     )
     store.add(row)
     store.rows()

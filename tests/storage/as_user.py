@@ -6,7 +6,7 @@ import pwd
 import sys
 
 from computevol.adapters.host import BrickHost
-from computevol.model import Connection, Encryption
+from computevol.model import ConnectionInfo, Encryption
 from computevol.model.errors import ComputeVolError
 from tests.unit.host.machine import make_conf
 
@@ -19,7 +19,7 @@ def main(user, state_path, options, volumes):
     host = BrickHost(make_conf(state_path, DEFAULT=options))
     report = {"initiator": host.connector().get("initiator"), "volumes": []}
     for protocol, data in volumes:
-        connection = Connection(protocol, data)
+        connection = ConnectionInfo(protocol, data)
         try:
             device = host.connect(connection)
             if connection.encrypted:

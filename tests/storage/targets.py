@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 
-from computevol.model import Connection
+from computevol.model import ConnectionInfo
 from tests.lab.util import eventually
 
 MIB = 1 << 20
@@ -107,10 +107,10 @@ class Volume:
 
     @property
     def connection(self):
-        return Connection(self.protocol, self.data)
+        return ConnectionInfo(self.protocol, self.data)
 
     def but(self, **changes):
-        return Connection(self.protocol, self.data | changes)
+        return ConnectionInfo(self.protocol, self.data | changes)
 
     def grow(self, size):
         os.truncate(self.file, size)

@@ -7,7 +7,7 @@ import pathlib
 
 import pytest
 
-from computevol.model import Footprint
+from computevol.model import HostPaths
 from computevol.model.errors import ConfigurationError, Unavailable
 from tests.lab.util import eventually
 from tests.storage.targets import (
@@ -38,7 +38,7 @@ def test_one_path(array, host, caplog):
     assert device.source.name.startswith("/dev/disk/by-path/ip-")
     assert json.loads(json.dumps(device.info)) == device.info
     assert host.connect(connection) == device
-    assert host.look(connection, None) == Footprint(
+    assert host.look(connection, None) == HostPaths(
         connected=True, paths=frozenset({host.resolve(device.source.name)})
     )
     write(device.source.name, b"hello")
@@ -133,7 +133,7 @@ def test_a_map_that_has_outlived_its_paths(array, multipath_host):
         eventually(
             lambda: not list(pathlib.Path("/sys/block").glob("*/slaves/*"))
         )
-    assert host.look(volume.connection, device) == Footprint(connected=True)
+    assert host.look(volume.connection, device) == HostPaths(connected=True)
     host.disconnect(volume.connection, device, force=False)
     assert_clean()
 
@@ -195,7 +195,7 @@ def test_the_kernel_gives_the_name_to_another_volume(array, host):
     assert new.info["path"] == old.info["path"]
 
     assert not os.path.exists(old.source.name)
-    assert host.look(first.connection, old) == Footprint()
+    assert host.look(first.connection, old) == HostPaths()
     host.disconnect(first.connection, old, force=True)
     write(new.source.name, b"still here")
     assert read(second.file, 10) == b"still here"
@@ -212,7 +212,7 @@ def test_the_array_gives_the_lun_to_another_volume(array, host):
     new = host.connect(connection)
     assert new.source.name != old.source.name
     eventually(lambda: not os.path.exists(old.source.name))
-    assert host.look(volume.connection, old) == Footprint()
+    assert host.look(volume.connection, old) == HostPaths()
     host.disconnect(volume.connection, old, force=True)
     assert read(new.source.name, 8) == b"newcomer"
 

@@ -4,7 +4,7 @@ import os
 import pathlib
 import subprocess
 
-from computevol.model import Connection, Footprint
+from computevol.model import ConnectionInfo, HostPaths
 from tests.lab.util import eventually
 from tests.storage.targets import MIB, block_devices, read, write
 
@@ -35,7 +35,7 @@ def test_one_namespace(array, host):
 
 def test_the_old_shape_and_a_reused_name(array, host):
     first, second = array.nvme(), array.nvme()
-    connection = Connection(
+    connection = ConnectionInfo(
         "nvmeof",
         {
             "nqn": first.data["target_nqn"],
@@ -90,7 +90,7 @@ def test_a_shared_subsystem(array, host):
     device, kept = host.connect(volume.connection), host.connect(other)
 
     host.disconnect(volume.connection, device, force=False)
-    assert host.look(volume.connection, device) == Footprint(
+    assert host.look(volume.connection, device) == HostPaths(
         paths=frozenset({host.resolve(device.source.name)})
     )
     volume.remove_namespace(1)
@@ -100,6 +100,6 @@ def test_a_shared_subsystem(array, host):
     # The last one is withdrawn first, which leaves an empty controller.
     volume.remove_namespace(2)
     eventually(lambda: block_devices() == [])
-    assert host.look(other, kept) == Footprint(connected=True)
+    assert host.look(other, kept) == HostPaths(connected=True)
     host.disconnect(other, kept, force=False)
     assert controllers() == []

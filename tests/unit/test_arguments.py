@@ -10,7 +10,7 @@ from hypothesis import strategies
 import computevol
 from computevol import BlockDeviceMapping, NewVolume
 from computevol.adapters.guest import xml
-from computevol.model import Connection, DiskSpec, Source
+from computevol.model import ConnectionInfo, DiskSpec, Source
 
 VOLUME = str(uuid.UUID(int=1))
 
@@ -71,7 +71,7 @@ def disk(source, cache_modes=None, **options):
         bus="virtio",
         alias=f"ua-{VOLUME}",
         serial=VOLUME,
-        connection=Connection("local", {}),
+        connection=ConnectionInfo("local", {}),
         **options,
     )
     return xml.disk_xml(spec, cache_modes)

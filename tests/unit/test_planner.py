@@ -12,7 +12,7 @@ import pytest
 from computevol.engine.loop import ACTIONS
 from computevol.model import (
     Attachment,
-    Connection,
+    ConnectionInfo,
     DeleteVolume,
     Device,
     Disk,
@@ -22,7 +22,7 @@ from computevol.model import (
     Goal,
     GuestView,
     InNova,
-    Link,
+    Location,
     Migration,
     Neighbours,
     NewVolume,
@@ -44,8 +44,8 @@ IN_DOUBT_UNTIL = 100.0
 DISK = Disk(target="vdb")
 FOREIGN = Disk(target="vdc")
 DETAILS = OnHost(
-    Connection("iscsi", {"encrypted": True}),
-    Link(target="lun", shared="lun"),
+    ConnectionInfo("iscsi", {"encrypted": True}),
+    Location(target="lun", shared="lun"),
     Device(Source(kind="block", name="/dev/sda")),
 )
 PLACES = [

@@ -14,8 +14,8 @@ from computevol.model import (
     Attachment,
     Caller,
     Encryption,
-    Home,
     NewVolume,
+    Project,
     Volume,
 )
 from computevol.model.errors import (
@@ -45,12 +45,12 @@ class CinderApi:
     def microversion(self) -> str:
         return f"3.{self._http.version}"
 
-    def _home(self, call: Call, who: Identity) -> Home:
-        return Home(self._credentials.endpoint(call), who.project_id)
+    def _home(self, call: Call, who: Identity) -> Project:
+        return Project(self._credentials.endpoint(call), who.project_id)
 
     def check(
-        self, call: Call, home: Home | None = None, *, admin: bool = False
-    ) -> Home:
+        self, call: Call, home: Project | None = None, *, admin: bool = False
+    ) -> Project:
         who = self._credentials.caller(call)
         if self._credentials.service(call) is None:
             raise ConfigurationError(
@@ -87,7 +87,7 @@ class CinderApi:
         return Caller(who.project_id, who.roles, sees_volume)
 
     def _prove(
-        self, call: Call, who: Identity, volume_id: str, home: Home | None
+        self, call: Call, who: Identity, volume_id: str, home: Project | None
     ) -> None:
         """Raise unless ``who`` would have seen what was not found."""
         here = self._credentials.endpoint(call)
@@ -151,7 +151,7 @@ class CinderApi:
         self,
         call: Call,
         volume_id: str,
-        home: Home | None,
+        home: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
@@ -231,7 +231,11 @@ class CinderApi:
         self._request(call, "POST", path, {"os-complete": None})
 
     def delete(
-        self, call: Call, attachment_id: str, volume_id: str, home: Home | None
+        self,
+        call: Call,
+        attachment_id: str,
+        volume_id: str,
+        home: Project | None,
     ) -> None:
         try:
             data = self._request(
@@ -281,7 +285,7 @@ class CinderApi:
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Home | None,
+        home: Project | None,
     ) -> str:
         if home and home != self._home(call, self._credentials.caller(call)):
             raise Conflict(
@@ -303,7 +307,7 @@ class CinderApi:
             return str(data["volume"]["id"])
 
     def find_volume(
-        self, call: Call, mark: str, home: Home | None
+        self, call: Call, mark: str, home: Project | None
     ) -> str | None:
         who = self._credentials.observer(call)
         mine = self._home(call, who)

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from computevol.adapters.cinder.http import not_cinder
-from computevol.model import Attachment, Connection, Encryption, Home, Volume
+from computevol.model import (
+    Attachment,
+    ConnectionInfo,
+    Encryption,
+    Project,
+    Volume,
+)
 
 
 @contextlib.contextmanager
@@ -30,17 +36,17 @@ def attachment(data: Any) -> Attachment:
         volume_id=data["volume_id"],
         instance_id=data["instance"],
         status=data["status"],
-        connection=Connection(protocol, details) if protocol else None,
+        connection=ConnectionInfo(protocol, details) if protocol else None,
     )
 
 
 @shape()
-def volume(data: Any, home: Home, host: str) -> Volume:
+def volume(data: Any, home: Project, host: str) -> Volume:
     project = data.get("os-vol-tenant-attr:tenant_id") or home.project_id
     read_only = (data.get("metadata") or {}).get("readonly", "")
     return Volume(
         id=data["id"],
-        home=Home(home.endpoint, project),
+        home=Project(home.endpoint, project),
         size=int(data["size"]),
         status=data["status"],
         revision=f"{data['status']} {data.get('updated_at')}",

@@ -18,7 +18,13 @@ from computevol.adapters.host.disks import BY_ID, BY_PATH, WWID_LINKS, Disks
 from computevol.adapters.host.driver import Driver
 from computevol.adapters.host.errors import mask, translated
 from computevol.adapters.host.system import System
-from computevol.model import Connection, Device, Encryption, Footprint, Link
+from computevol.model import (
+    ConnectionInfo,
+    Device,
+    Encryption,
+    HostPaths,
+    Location,
+)
 from computevol.model.errors import Conflict, Unavailable
 
 if TYPE_CHECKING:
@@ -62,7 +68,7 @@ class BrickHost:
             return True
         return shared_targets and not self._scans_manually
 
-    def describe(self, connection: Connection) -> Link:
+    def describe(self, connection: ConnectionInfo) -> Location:
         driver = self._drivers.get(str(connection.protocol).lower())
         if driver is None:
             raise Conflict(
@@ -86,13 +92,13 @@ class BrickHost:
             f"{mask(reason, connection.data)}; check its backend"
         )
 
-    def connect(self, connection: Connection) -> Device:
+    def connect(self, connection: ConnectionInfo) -> Device:
         driver, name = self._driver(connection)
         with translated(f"connect {name}", connection.data):
             return driver.connect(connection.data)
 
     def disconnect(
-        self, connection: Connection, device: Device | None, *, force: bool
+        self, connection: ConnectionInfo, device: Device | None, *, force: bool
     ) -> None:
         driver, name = self._driver(connection)
         with translated(f"disconnect {name}", connection.data):
@@ -105,7 +111,9 @@ class BrickHost:
                 "see what holds it open, and try again"
             )
 
-    def look(self, connection: Connection, device: Device | None) -> Footprint:
+    def look(
+        self, connection: ConnectionInfo, device: Device | None
+    ) -> HostPaths:
         driver, name = self._driver(connection)
         with translated(f"look for {name}", connection.data):
             return driver.look(connection.data, device)
@@ -116,7 +124,7 @@ class BrickHost:
         with translated(f"resolve {source}"):
             return self._system.scan(self._resolve, source)
 
-    def extend(self, connection: Connection, device: Device) -> int | None:
+    def extend(self, connection: ConnectionInfo, device: Device) -> int | None:
         driver, name = self._driver(connection)
         with translated(f"read the new size of {name}", connection.data):
             return driver.extend(connection.data, device)
@@ -130,10 +138,10 @@ class BrickHost:
             with translated(f"format {path}"):
                 luks.format_blank(self._brick, path, encryption, passphrase)
 
-    def inventory(self) -> list[tuple[Connection, Footprint]]:
+    def inventory(self) -> list[tuple[ConnectionInfo, HostPaths]]:
         with translated("list the host's devices"):
             return [
-                (Connection(name, data), driver.look(data, None))
+                (ConnectionInfo(name, data), driver.look(data, None))
                 for name, driver in self.snapshot()._drivers.items()
                 for data in driver.inventory()
             ]
@@ -161,7 +169,7 @@ class BrickHost:
             self._last_contested = event, disks
         return disks
 
-    def _driver(self, connection: Connection) -> tuple[Driver, str]:
+    def _driver(self, connection: ConnectionInfo) -> tuple[Driver, str]:
         """The driver, and the volume's name for messages."""
         target = self.describe(connection).target
         return self._drivers[connection.protocol.lower()], target

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from computevol.adapters.host.disks import BY_ID, WWID_LINKS, Disks
 from computevol.adapters.host.driver import Details, Driver
-from computevol.model import Device, Footprint, Source
+from computevol.model import Device, HostPaths, Source
 from computevol.model.errors import Unavailable
 
 #: What a connect recorded; empty if it was cut short.
@@ -133,14 +133,14 @@ class Block(Driver):
         """A link that leads to this volume or nowhere."""
         return None if found.contested else self.disks.stable_path(disk)
 
-    def look(self, data: Details, device: Device | None) -> Footprint:
+    def look(self, data: Details, device: Device | None) -> HostPaths:
         found = self.find(data, _record(data, device))
         ambiguous = {f"/dev/{name}" for name in found.twins + found.mixed}
         if found.contested:
             rivals = [*found.contested, *self.disks.maps_over(found.contested)]
             ambiguous.update(self.disks.links(WWID_LINKS, rivals))
         own = {f"/dev/{name}" for name in found.disks + found.maps}
-        return Footprint(
+        return HostPaths(
             connected=found.connected,
             paths=frozenset(own | ambiguous),
             ambiguous=frozenset(ambiguous),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from computevol.adapters.host.brick import Brick
 from computevol.adapters.host.system import System
-from computevol.model import Device, Footprint, Link
+from computevol.model import Device, HostPaths, Location
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -35,13 +35,13 @@ class Driver(abc.ABC):
         self.brick = brick
 
     @abc.abstractmethod
-    def describe(self, data: Details) -> Link: ...
+    def describe(self, data: Details) -> Location: ...
 
     @abc.abstractmethod
     def connect(self, data: Details) -> Device: ...
 
     @abc.abstractmethod
-    def look(self, data: Details, device: Device | None) -> Footprint: ...
+    def look(self, data: Details, device: Device | None) -> HostPaths: ...
 
     def disconnect(
         self, data: Details, device: Device | None, force: bool

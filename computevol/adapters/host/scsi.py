@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from computevol.adapters.host.block import Block, Found, Record, volume_named
 from computevol.adapters.host.driver import Details
-from computevol.model import Device, Link
+from computevol.model import Device, Location
 from computevol.model.errors import Conflict, Unavailable
 
 #: Seconds for multipathd to build a map, after os-brick's own ten.
@@ -85,11 +85,11 @@ class SCSI(Block):
     def options(self) -> dict[str, Any]:
         return super().options() | {"use_multipath": self.multipath}
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         # A target's name is unique, and its portals come in any order.
         first = min(self.addresses(data))
         name = f"{first.target} LUN {first.lun}"
-        return Link(target=name, shared=name)
+        return Location(target=name, shared=name)
 
     def _index(self) -> _Index:
         present = self.present()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from computevol.model import (
-    Connection,
+    ConnectionInfo,
     Goal,
     InCinder,
     InGuest,
@@ -80,7 +80,7 @@ def to_mapping(records: Sequence[Record], host: str) -> Mapping:
             export_may_remain=best["connection_info"] == FAILED,
         ),
         on_host=OnHost(
-            Connection(protocol, info["data"]) if protocol else None
+            ConnectionInfo(protocol, info["data"]) if protocol else None
         ),
         disk=InGuest(
             device_name=name,

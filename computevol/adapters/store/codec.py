@@ -14,20 +14,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from computevol.model import (
-    Connection,
+    ConnectionInfo,
     DeleteVolume,
     Device,
     Fence,
     Goal,
-    Home,
     InCinder,
     InGuest,
     InNova,
-    Link,
+    Location,
     Mapping,
     NewVolume,
     OnHost,
     Origin,
+    Project,
     Request,
     Source,
     State,
@@ -141,9 +141,11 @@ _RECIPE = _record(
     image_id="image_id",
     volume_type="volume_type",
 )
-_HOME = _record(Home, endpoint="endpoint", project_id="project_id")
+_HOME = _record(Project, endpoint="endpoint", project_id="project_id")
 _FENCE = _record(Fence, host="host", attachment_ids=("attachment_ids", _LIST))
-_CONNECTION = _record(Connection, protocol="protocol", data=("data", _MAPPING))
+_CONNECTION = _record(
+    ConnectionInfo, protocol="protocol", data=("data", _MAPPING)
+)
 _SOURCE = _record(
     Source,
     kind="kind",
@@ -156,7 +158,7 @@ _SOURCE = _record(
     auth_secret="auth_secret",
 )
 _LINK = _record(
-    Link,
+    Location,
     target="target",
     shared="shared",
     source=("source", _optional(_SOURCE)),

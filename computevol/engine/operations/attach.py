@@ -9,7 +9,7 @@ from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
-from computevol.model import Evidence, Home, Mapping, Observation, replace
+from computevol.model import Evidence, Mapping, Observation, Project, replace
 from computevol.model.errors import ComputeVolError, Taken
 from computevol.policy import outcome
 from computevol.policy.admission import attach as admission
@@ -52,7 +52,7 @@ def with_names(
 
 
 def _first(
-    asked: AttachRequest, job: Job, home: Home, evidence: Evidence
+    asked: AttachRequest, job: Job, home: Project, evidence: Evidence
 ) -> Report:
     mapping = admission.new_mapping(asked, job.blank(), home)
     if asked.new_volume is None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.run import Run
-from computevol.model import Domain, Home, Mapping, NovaInstance, Pending
+from computevol.model import Domain, Mapping, NovaInstance, Pending, Project
 from computevol.model.errors import Unanswered, Unavailable
 from computevol.policy.admission import nova, rights
 from computevol.policy.outcome import Ending
@@ -34,7 +34,7 @@ def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
     return siblings
 
 
-def check_credentials(job: Job, home: Home | None) -> None:
+def check_credentials(job: Job, home: Project | None) -> None:
     """Only credentials that are known to be unfit stop a detach."""
     with contextlib.suppress(Unavailable):
         job.cinder.check(job.brief_call, home, admin=job.force)

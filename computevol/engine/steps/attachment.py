@@ -12,10 +12,10 @@ from computevol.engine.steps import host
 from computevol.engine.steps.action import Action, InMemory
 from computevol.model import (
     Attachment,
-    Connection,
+    ConnectionInfo,
     Fact,
     Goal,
-    Link,
+    Location,
     Mapping,
     Observation,
     OnHost,
@@ -61,7 +61,7 @@ class LookAtCinder(Action):
 
     def _claim(
         self, run: Run, mapping: Mapping, seen: Observation
-    ) -> tuple[Mapping, Connection | None]:
+    ) -> tuple[Mapping, ConnectionInfo | None]:
         stored = run.store.rows(volume_id=mapping.volume_id)
         free, revision = attachments.candidates(mapping, seen, stored), None
         if attachments.needs_revision(mapping, free):
@@ -70,7 +70,7 @@ class LookAtCinder(Action):
 
 
 def _accept(
-    run: Run, mapping: Mapping, seen: Observation, info: Connection | None
+    run: Run, mapping: Mapping, seen: Observation, info: ConnectionInfo | None
 ) -> Change:
     if info is None:
         return mapping, seen
@@ -106,7 +106,7 @@ def _expect_attachment(
     )
     mapping = replace(mapping, cinder=replace(cinder, attachment_id=new.id))
     if new.connected and mapping.on_host.connection is None:
-        on_host = OnHost(Connection("new", {}), Link(target="new"))
+        on_host = OnHost(ConnectionInfo("new", {}), Location(target="new"))
         mapping = replace(mapping, on_host=on_host)
         seen = replace(seen, host=Fact.ABSENT)
     return mapping, seen.with_attachment(new)

@@ -11,7 +11,7 @@ from computevol.model import (
     Device,
     Domain,
     Fact,
-    Footprint,
+    HostPaths,
     Mapping,
     Neighbours,
     Observation,
@@ -33,7 +33,7 @@ def _domains(run: Run) -> list[Domain]:
     return found
 
 
-def _footprint(run: Run, mapping: Mapping) -> Footprint:
+def _footprint(run: Run, mapping: Mapping) -> HostPaths:
     return gather.host(run.host, mappings=[mapping]).of(mapping)
 
 

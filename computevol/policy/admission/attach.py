@@ -12,11 +12,11 @@ from computevol.model import (
     Evidence,
     Goal,
     GuestView,
-    Home,
     Mapping,
     NewVolume,
     Observation,
     Origin,
+    Project,
     Request,
     State,
     UnansweredCreate,
@@ -152,7 +152,9 @@ def check_holders(
             )
 
 
-def new_mapping(asked: AttachRequest, blank: Mapping, home: Home) -> Mapping:
+def new_mapping(
+    asked: AttachRequest, blank: Mapping, home: Project
+) -> Mapping:
     origin, new = Origin(), asked.new_volume
     if new:
         copied = "snapshot" if new.snapshot_id else new.image_id and "image"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from computevol.model import Caller, Home, Mapping
+from computevol.model import Caller, Mapping, Project
 from computevol.model.errors import ConfigurationError, Unavailable
 
 _MEMBER = frozenset({"member", "_member_"})
@@ -16,9 +16,9 @@ _MEMBER = frozenset({"member", "_member_"})
 
 def to_check(
     mappings: Iterable[Mapping],
-) -> list[tuple[str | None, Home | None]]:
+) -> list[tuple[str | None, Project | None]]:
     """Each volume that exists, with its project. With none, only the token."""
-    found: list[tuple[str | None, Home | None]] = [
+    found: list[tuple[str | None, Project | None]] = [
         (each.volume_id, each.volume.home)
         for each in mappings
         if not each.origin.to_create
@@ -26,7 +26,7 @@ def to_check(
     return found or [(None, None)]
 
 
-def check(caller: Caller, home: Home | None) -> None:
+def check(caller: Caller, home: Project | None) -> None:
     roles, outage = caller.roles, caller.sees_volume is None
     if roles and "admin" in roles:
         return

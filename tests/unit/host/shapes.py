@@ -1,6 +1,6 @@
 """Connection details in the shapes that Cinder's drivers return."""
 
-from computevol.model import Connection
+from computevol.model import ConnectionInfo
 
 VOLUME = "5b7c1a2e-0c1d-4e3f-8a9b-0123456789ab"
 OTHER = "99999999-0c1d-4e3f-8a9b-0123456789ab"
@@ -58,6 +58,6 @@ SHAPES = {
 def shape(protocol, **changes):
     """A change to ``...`` removes the key."""
     data = SHAPES[protocol] | changes
-    return Connection(
+    return ConnectionInfo(
         protocol, {k: v for k, v in data.items() if v is not ...}
     )

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from computevol.adapters.host import errors, protocols
-from computevol.model import Connection, Footprint
+from computevol.model import ConnectionInfo, HostPaths
 from computevol.model.errors import ConfigurationError, Conflict, Unavailable
 from tests.unit.host.shapes import PASSWORD, SHAPES, shape
 
@@ -18,13 +18,13 @@ def test_every_protocol_has_a_shape():
 
 def test_an_unknown_type_is_refused(host):
     with pytest.raises(Conflict, match=r"'smbfs'.*iscsi"):
-        host.describe(Connection("smbfs", {}))
+        host.describe(ConnectionInfo("smbfs", {}))
 
 
 @pytest.mark.parametrize("protocol", SHAPES)
 def test_empty_details_are_refused(host, protocol):
     with pytest.raises(Conflict, match="is missing"):
-        host.connect(Connection(protocol, {}))
+        host.connect(ConnectionInfo(protocol, {}))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_bare_host_has_nothing(host, protocol):
     connection = shape(protocol)
     assert host.describe(connection).shared
     found = host.look(connection, None)
-    assert found == Footprint(mount=found.mount)
+    assert found == HostPaths(mount=found.mount)
     assert host.inventory() == []
 
 

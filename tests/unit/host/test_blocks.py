@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from computevol.model import Connection, Device, Footprint, Source
+from computevol.model import ConnectionInfo, Device, HostPaths, Source
 from computevol.model.errors import ConfigurationError
 from tests.unit.host.shapes import IQN, NQN, OTHER, VOLUME, shape
 
@@ -16,7 +16,7 @@ TGT_WWID = "naa.60000000000000000e00000000010001"
 def has(*disks, connected=True, ambiguous=()):
     paths = frozenset(f"/dev/{disk}" for disk in disks)
     maybe = frozenset(f"/dev/{name}" for name in ambiguous)
-    return Footprint(connected=connected, paths=paths | maybe, ambiguous=maybe)
+    return HostPaths(connected=connected, paths=paths | maybe, ambiguous=maybe)
 
 
 def recorded(**info):
@@ -44,7 +44,7 @@ def test_every_path_and_the_map(host, two_paths):
 
 def test_the_address_has_gone_to_another_volume(host, two_paths):
     device = recorded(wwid="naa.60", multipath_id="360", path="/dev/sda")
-    assert host.look(two_paths, device) == Footprint()
+    assert host.look(two_paths, device) == HostPaths()
     host.disconnect(two_paths, device, force=True)
     assert host.look(two_paths, None).connected
 
@@ -163,7 +163,7 @@ def test_only_the_other_volume_is_left(machine, host, alike):
     shutil.rmtree(machine.root / "sys/class/iscsi_session/session1")
     machine.mapper("dm-0", "mpath-361", "sdb")
     machine.write("/sys/kernel/uevent_seqnum", "2")
-    assert host.look(*alike) == Footprint()
+    assert host.look(*alike) == HostPaths()
     assert host.resolve(f"/dev/{LINK}") == "/dev/sdb"
 
 
@@ -171,7 +171,7 @@ def test_a_map_with_anothers_path_has_not_leaked(machine, host):
     machine.session(1, IQN, "192.0.2.1", sda=(1, "naa.62"))
     machine.mapper("dm-0", "mpath-361", "sda")
     device = recorded(wwid="naa.61", multipath_id="361")
-    assert host.look(shape("iscsi"), device) == Footprint()
+    assert host.look(shape("iscsi"), device) == HostPaths()
 
 
 def test_two_luns_of_a_port_are_listed_apart(machine, host):
@@ -271,8 +271,8 @@ OLD_NVME = {
     [
         shape("nvmeof", vol_uuid=VOLUME.upper().replace("-", "")),
         shape("nvmeof", vol_uuid=None, volume_nguid="FFFF" + VOLUME[4:]),
-        Connection("nvmeof", OLD_NVME | {"ns_id": 10}),
-        Connection("nvmeof", OLD_NVME),
+        ConnectionInfo("nvmeof", OLD_NVME | {"ns_id": 10}),
+        ConnectionInfo("nvmeof", OLD_NVME),
     ],
 )
 def test_a_namespace_with_two_paths(machine, host, connection):
@@ -280,7 +280,7 @@ def test_a_namespace_with_two_paths(machine, host, connection):
     machine.controller("nvme1", NQN, nvme0c1n1=(10, VOLUME))
     machine.controller("nvme2", "nqn.local", "pcie", nvme2n1=(10, OTHER))
     assert host.look(connection, None) == has("nvme0n1")
-    assert host.look(connection, recorded(wwid="uuid.old")) == Footprint()
+    assert host.look(connection, recorded(wwid="uuid.old")) == HostPaths()
     [(found, footprint)] = host.inventory()
     assert (len(found.data["portals"]), footprint) == (2, has("nvme0n1"))
 
@@ -297,7 +297,7 @@ def test_powerflex(machine, host):
     mapped_by_cinder = shape("scaleio", sdc_guid=OTHER)
     assert host.look(mapped_by_cinder, None) == has("scinia", connected=False)
     assert (
-        host.look(shape("scaleio", scaleIO_volume_id="1"), None) == Footprint()
+        host.look(shape("scaleio", scaleIO_volume_id="1"), None) == HostPaths()
     )
 
 
@@ -307,7 +307,7 @@ def test_storpool(machine, host):
     device = recorded(path="/dev/storpool-byid/a.b.c")
     assert host.look(shape("storpool"), device) == has("sp-0")
     assert (
-        host.look(shape("storpool"), recorded(path="/dev/sp-0")) == Footprint()
+        host.look(shape("storpool"), recorded(path="/dev/sp-0")) == HostPaths()
     )
     machine.link(f"/dev/storpool/os--volume-{VOLUME}", "../sp-0")
     assert host.look(shape("storpool"), None) == has("sp-0")

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from computevol.adapters.host import BrickHost
-from computevol.model import Device, Footprint, Link, Source
+from computevol.model import Device, HostPaths, Location, Source
 from computevol.model.errors import ConfigurationError, Unavailable
 from tests.unit.host.machine import make_conf
 from tests.unit.host.shapes import OTHER, SHAPES, VOLUME, shape
@@ -18,7 +18,9 @@ def test_a_local_file(tmp_path):
     host, path = BrickHost(make_conf(tmp_path)), tmp_path / "link"
     connection = shape("local", device_path=str(path))
     source = Source(kind="file", name=str(path))
-    assert host.describe(connection) == Link(target=str(path), source=source)
+    assert host.describe(connection) == Location(
+        target=str(path), source=source
+    )
     with pytest.raises(Unavailable, match="does not exist"):
         host.connect(connection)
 
@@ -28,7 +30,7 @@ def test_a_local_file(tmp_path):
     assert device == Device(source)
     assert host.extend(connection, device) == 512
     host.disconnect(connection, device, force=False)
-    assert host.look(connection, device) == Footprint(
+    assert host.look(connection, device) == HostPaths(
         paths=frozenset({str(tmp_path.resolve() / "file")})
     )
 
@@ -58,10 +60,10 @@ def test_rbd(host):
         auth_user="cinder",
         auth_secret=OTHER,
     )
-    assert host.describe(shape("rbd")) == Link(
+    assert host.describe(shape("rbd")) == Location(
         target=name, source=device.source
     )
-    assert host.look(shape("rbd"), None) == Footprint(paths=frozenset({name}))
+    assert host.look(shape("rbd"), None) == HostPaths(paths=frozenset({name}))
     assert host.extend(shape("rbd"), device) is None
 
 
@@ -114,14 +116,14 @@ def test_a_mount_under_a_linked_base(machine, host):
     machine.mount("192.0.2.1:/home", "/home", "nfs4")
     machine.mount("192.0.2.1:/images", "/srv/my state/mnt/images", "nfs")
     link = host.describe(shape("nfs"))
-    assert host.look(shape("nfs"), None) == Footprint(
+    assert host.look(shape("nfs"), None) == HostPaths(
         connected=True,
         paths=frozenset({host.resolve(link.source.name)}),
         mount=point,
     )
     [(found, footprint)] = host.inventory()
     assert host.describe(found).shared == link.shared
-    assert footprint == Footprint(connected=True, mount=point)
+    assert footprint == HostPaths(connected=True, mount=point)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any
 
 from computevol.adapters.host.block import Block, Found, Record
 from computevol.adapters.host.driver import Details, text
-from computevol.model import Link
+from computevol.model import Location
 
 _FOLDER = "/etc/discovery-client/discovery.d"
 
@@ -29,10 +29,10 @@ class LightOS(Block):
         kind = self.brick.connector(self.brick_class)
         return {"found_dsc": "found", "host_ips": kind.get_ip_addresses()}
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         namespace = uuid.UUID(text(data, "uuid"))
         name = f"{text(data, 'subsysnqn')} namespace {namespace}"
-        return Link(target=name, shared=name)
+        return Location(target=name, shared=name)
 
     def find(self, data: Details, record: Record) -> Found:
         disks = tuple(

@@ -6,16 +6,16 @@ import os
 import stat
 
 from computevol.adapters.host.driver import Details, Driver, text
-from computevol.model import Device, Footprint, Link, Source
+from computevol.model import Device, HostPaths, Location, Source
 from computevol.model.errors import Unavailable
 
 
 class Local(Driver):
     protocol = "local"
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         source = self._source(data)
-        return Link(target=source.name, source=source)
+        return Location(target=source.name, source=source)
 
     def connect(self, data: Details) -> Device:
         source = self._source(data)
@@ -34,9 +34,9 @@ class Local(Driver):
         kind = "block" if stat.S_ISBLK(mode) else "file"
         return Device(Source(kind=kind, name=source.name))
 
-    def look(self, data: Details, device: Device | None) -> Footprint:
+    def look(self, data: Details, device: Device | None) -> HostPaths:
         path = self.system.resolve(data["device_path"])
-        return Footprint(paths=frozenset({path}))
+        return HostPaths(paths=frozenset({path}))
 
     def extend(self, data: Details, device: Device) -> int | None:
         if device.source.kind == "file":

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from computevol.adapters import _ownership
 from computevol.adapters.host.driver import Details, Driver, text
-from computevol.model import Device, Footprint, Link, Source
+from computevol.model import Device, HostPaths, Location, Source
 from computevol.model.errors import Conflict, Unavailable
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
@@ -23,16 +23,16 @@ _LISTING_WAIT = 3
 class NFS(Driver):
     protocol = "nfs"
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         export = text(data, "export")
         if export.startswith("-") or ":" not in export:
             raise ValueError("export is not server:/path")
         shared = f"NFS mount {self._digest(data)}"
         if "mount_name" in data and "name" not in data:
-            return Link(target=export, shared=shared)
+            return Location(target=export, shared=shared)
         source = self._source(data)
         target = f"{export.rstrip('/')}/{os.path.normpath(data['name'])}"
-        return Link(target=target, shared=shared, source=source)
+        return Location(target=target, shared=shared, source=source)
 
     def connect(self, data: Details) -> Device:
         source, point = self._source(data), self._point(data)
@@ -49,13 +49,13 @@ class NFS(Driver):
             ) from None
         return Device(source)
 
-    def look(self, data: Details, device: Device | None) -> Footprint:
+    def look(self, data: Details, device: Device | None) -> HostPaths:
         point = self._point(data)
         if not self._mounted(point):
-            return Footprint(mount=point)
+            return HostPaths(mount=point)
         names = [data["name"]] if "name" in data else []
         paths = frozenset(os.path.normpath(f"{point}/{n}") for n in names)
-        return Footprint(connected=True, paths=paths, mount=point)
+        return HostPaths(connected=True, paths=paths, mount=point)
 
     def disconnect(
         self, data: Details, device: Device | None, force: bool

@@ -16,7 +16,7 @@ from typing import Any
 
 from computevol.adapters.host.block import Block, Found, Record, volume_named
 from computevol.adapters.host.driver import Details, text
-from computevol.model import Device, Link
+from computevol.model import Device, Location
 
 #: The details that name a namespace, best first, and their files in sysfs.
 _IDS = {"vol_uuid": "uuid", "volume_nguid": "nguid", "ns_id": "nsid"}
@@ -56,11 +56,11 @@ class NVMeOF(Block):
         native = self.system.read("/sys/module/nvme_core/parameters/multipath")
         return found | {"nvme_native_multipath": native == "Y"}
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         data = _modern(data)
         ids = [data[key] for key in _IDS if key in data]
         name = " namespace ".join([data["target_nqn"], *ids[:1]])
-        return Link(target=name, shared=name)
+        return Location(target=name, shared=name)
 
     def find(self, data: Details, record: Record) -> Found:
         disks, spare = self._survey(data, record)

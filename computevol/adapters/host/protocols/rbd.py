@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from computevol.adapters.host.driver import Details, Driver, text
-from computevol.model import Device, Footprint, Link, Source
+from computevol.model import Device, HostPaths, Location, Source
 from computevol.model.errors import ConfigurationError
 
 
 class RBD(Driver):
     protocol = "rbd"
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         source = self._source(data)
-        return Link(target=source.name, source=source)
+        return Location(target=source.name, source=source)
 
     def connect(self, data: Details) -> Device:
         source = self._source(data)
@@ -25,8 +25,8 @@ class RBD(Driver):
             )
         return Device(source)
 
-    def look(self, data: Details, device: Device | None) -> Footprint:
-        return Footprint(paths=frozenset({data["name"]}))
+    def look(self, data: Details, device: Device | None) -> HostPaths:
+        return HostPaths(paths=frozenset({data["name"]}))
 
     def _source(self, data: Details) -> Source:
         name = text(data, "name")

@@ -9,7 +9,7 @@ from typing import Any
 from computevol.adapters.host.block import Block, Found, Record
 from computevol.adapters.host.disks import BY_ID
 from computevol.adapters.host.driver import Details, text
-from computevol.model import Link
+from computevol.model import Location
 
 
 class ScaleIO(Block):
@@ -22,9 +22,9 @@ class ScaleIO(Block):
         kind = self.brick.connector(self.brick_class)
         return dict(kind.get_connector_properties(None))
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         name = f"PowerFlex volume {text(data, 'scaleIO_volume_id')}"
-        return Link(target=name, shared=name)
+        return Location(target=name, shared=name)
 
     def find(self, data: Details, record: Record) -> Found:
         pattern = f"{BY_ID}/emc-vol-*-{glob.escape(data['scaleIO_volume_id'])}"

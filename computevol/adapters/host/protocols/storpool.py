@@ -6,16 +6,16 @@ import glob
 
 from computevol.adapters.host.block import Block, Found, Record
 from computevol.adapters.host.driver import Details, text
-from computevol.model import Link
+from computevol.model import Location
 
 
 class StorPool(Block):
     protocol = "storpool"
     brick_class = "storpool.StorPoolConnector"
 
-    def describe(self, data: Details) -> Link:
+    def describe(self, data: Details) -> Location:
         name = f"StorPool volume {text(data, 'volume')}"
-        return Link(target=name, shared=name)
+        return Location(target=name, shared=name)
 
     def find(self, data: Details, record: Record) -> Found:
         disks = self.behind(self._links(data, record))

@@ -78,16 +78,20 @@ class Store(Protocol):
 class Cinder(Protocol):
     """A change raises ``Unanswered`` if it timed out, ``Unsent`` if it never
     left, and ``Unavailable`` for any other failure with an unknown effect.
-    ``home`` is where a 404 or an empty list must come from to prove anything.
+    A 404 or an empty list proves something only if it is from ``project``.
     """
 
     def check(
-        self, call: Call, home: Project | None = None, *, admin: bool = False
+        self,
+        call: Call,
+        project: Project | None = None,
+        *,
+        admin: bool = False,
     ) -> Project:
-        """Returns ``home``, or else the caller's own. Makes no Cinder call.
+        """Returns ``project``, or else the caller's own. Makes no Cinder call.
 
         Raises ``ConfigurationError`` if Cinder would never let the caller
-        delete an attachment in ``home``, or do what needs an ``admin``.
+        delete an attachment in ``project``, or do what needs an ``admin``.
         """
 
     def caller(self, call: Call, volume_id: str | None) -> Caller:
@@ -107,7 +111,7 @@ class Cinder(Protocol):
         self,
         call: Call,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
@@ -144,7 +148,7 @@ class Cinder(Protocol):
         call: Call,
         attachment_id: str,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
     ) -> None:
         """Raises ``VolumeAttachmentNotFound`` if it is proven gone."""
 
@@ -170,13 +174,13 @@ class Cinder(Protocol):
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Project | None,
+        project: Project | None,
     ) -> str:
         """Returns its id. Raises ``Conflict`` if Cinder refuses, or if the
-        caller is not of ``home``'s project."""
+        caller is not of ``project``."""
 
     def find_volume(
-        self, call: Call, mark: str, home: Project | None
+        self, call: Call, mark: str, project: Project | None
     ) -> str | None:
         """The volume that ``create_volume`` made with this mark."""
 

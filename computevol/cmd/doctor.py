@@ -32,8 +32,8 @@ def _configuration(parts: Parts, call: Call) -> str:
 
 
 def _credentials(parts: Parts, call: Call) -> str:
-    home = parts.cinder.check(call)
-    return f"project {home.project_id}, with a service token"
+    project = parts.cinder.check(call)
+    return f"project {project.project_id}, with a service token"
 
 
 def _admin_role(parts: Parts, call: Call) -> str:

@@ -88,10 +88,10 @@ def with_volume(job: Job, mapping: Mapping, volume: Volume) -> Mapping:
 def attachments(
     job: Job, mapping: Mapping, other_host: str | None = None
 ) -> tuple[Attachment, ...]:
-    volume_id, home = mapping.volume_id, mapping.volume.home
+    volume_id, project = mapping.volume_id, mapping.volume.project
     return job.patiently(
         lambda: job.cinder.attachments(
-            job.call, volume_id, home, other_host=other_host
+            job.call, volume_id, project, other_host=other_host
         )
     )
 
@@ -107,35 +107,37 @@ def host(
 ) -> HostState:
     """What the host says of all that these name, beside what is ``known``."""
     known = known or HostState()
-    links, footprints = dict(known.links), dict(known.footprints)
+    locations, footprints = dict(known.locations), dict(known.footprints)
     sources = {each for d in domains if d for each in d.sources}
     places: list[tuple[ConnectionInfo | None, Device | None]]
     places = [(each, None) for each in connections]
     for on_host in (each.on_host for each in mappings):
         sources.update([on_host.device.source.name] if on_host.device else ())
-        places += [(on_host.connection, on_host.device)] * bool(on_host.link)
+        places += [(on_host.connection, on_host.device)] * bool(
+            on_host.location
+        )
     devices = port.inventory() if with_devices else []
     footprints |= {footprint_key(info, None): at for info, at in devices}
     for info, device in places + [(info, None) for info, _ in devices]:
         if info is None:
             continue
         try:
-            links[info.key] = link = port.describe(info)
+            locations[info.key] = location = port.describe(info)
         except Conflict as unusable:
-            links[info.key] = str(unusable)
+            locations[info.key] = str(unusable)
             continue
-        sources.update([link.source.name] if link.source else ())
+        sources.update([location.source.name] if location.source else ())
         if (key := footprint_key(info, device)) not in footprints:
             footprints[key] = port.look(info, device)
     new = {
         each: port.resolve(each) for each in sources - known.resolved.keys()
     }
     listed = tuple(info for info, _ in devices) or known.devices
-    return HostState({**known.resolved, **new}, links, footprints, listed)
+    return HostState({**known.resolved, **new}, locations, footprints, listed)
 
 
 def view(job: Job, mapping: Mapping, domain: Domain | None) -> GuestView:
-    worth_a_look = domain and domain.disks and mapping.on_host.link
+    worth_a_look = domain and domain.disks and mapping.on_host.location
     found = (
         host(job.host, [domain], [mapping]) if worth_a_look else HostState()
     )

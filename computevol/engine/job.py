@@ -123,9 +123,9 @@ class Job:
     @contextlib.contextmanager
     def lock_connection(self, mapping: Mapping) -> Iterator[None]:
         """Keep other volumes off a LUN or a mount that they may share."""
-        link = mapping.on_host.link
-        if link and link.shared:
-            with self._hold(f"computevol-link-{link.shared}"):
+        location = mapping.on_host.location
+        if location and location.shared:
+            with self._hold(f"computevol-link-{location.shared}"):
                 yield
         else:
             yield

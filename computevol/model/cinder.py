@@ -80,7 +80,7 @@ class Attachment:
 @dataclasses.dataclass(frozen=True)
 class Volume:
     id: str
-    home: Project
+    project: Project
     #: In GiB.
     size: int
     #: For reports, and for volumes that we create. Never for an attach.

@@ -26,7 +26,7 @@ class Source:
 
 @dataclasses.dataclass(frozen=True)
 class Location:
-    """What connection details mean to this host, known before connecting."""
+    """What connection info means to this host, known before connecting."""
 
     #: Equal for two sets of details that lead to the same storage.
     target: str

@@ -90,7 +90,7 @@ class Swap:
 
 @dataclass(frozen=True)
 class VolumeInfo:
-    home: Project | None = None
+    project: Project | None = None
     size: int | None = None
     type: str | None = None
     multiattach: bool = False
@@ -165,15 +165,15 @@ class InCinder:
 class OnHost:
     connection: ConnectionInfo | None = None
     #: None if there is no connection info, or none that this host can use.
-    link: Location | None = None
+    location: Location | None = None
     device: Device | None = None
 
     @classmethod
     def before_connect(
-        cls, connection: ConnectionInfo, link: Location
+        cls, connection: ConnectionInfo, location: Location
     ) -> OnHost:
-        device = Device(link.source) if link.source else None
-        return cls(connection, link, device)
+        device = Device(location.source) if location.source else None
+        return cls(connection, location, device)
 
     @property
     def encrypted(self) -> bool:
@@ -182,7 +182,7 @@ class OnHost:
     @property
     def has_connect(self) -> bool:
         """Whether a connect makes something on the host: a LUN or a mount."""
-        return self.link is not None and self.link.shared is not None
+        return self.location is not None and self.location.shared is not None
 
 
 @dataclass(frozen=True)
@@ -272,7 +272,7 @@ class Mapping:
     @property
     def holds_host(self) -> bool:
         """Whether it has, or may have, a use for the host's connection."""
-        return self.on_host.link is not None and not self.host_is_clean
+        return self.on_host.location is not None and not self.host_is_clean
 
     def letting_go(self, goal: Goal) -> Mapping:
         """The mapping once a goal of ``gone`` or ``reserved`` is asked for."""

@@ -25,7 +25,7 @@ class HostState:
     #: Each source, with its symbolic links followed.
     resolved: abc.Mapping[str, str] = field(default_factory=dict)
     #: By connection key: what it means here, or why it cannot be used.
-    links: abc.Mapping[str, Location | str] = field(default_factory=dict)
+    locations: abc.Mapping[str, Location | str] = field(default_factory=dict)
     #: By ``footprint_key``.
     footprints: abc.Mapping[str, HostPaths] = field(default_factory=dict)
     #: Connection info for each device and mount, if they were listed.
@@ -34,8 +34,8 @@ class HostState:
     def resolve(self, source: str) -> str:
         return source and self.resolved[source]
 
-    def link(self, connection: ConnectionInfo) -> Location:
-        found = self.links[connection.key]
+    def location(self, connection: ConnectionInfo) -> Location:
+        found = self.locations[connection.key]
         if isinstance(found, str):
             raise Conflict(found)
         return found
@@ -44,13 +44,15 @@ class HostState:
         self, connection: ConnectionInfo | None, device: Device | None = None
     ) -> HostPaths:
         """What the host has there. Nothing, in a protocol that we lack."""
-        if connection is None or isinstance(self.links[connection.key], str):
+        if connection is None or isinstance(
+            self.locations[connection.key], str
+        ):
             return HostPaths()
         return self.footprints[footprint_key(connection, device)]
 
     def of(self, mapping: Mapping) -> HostPaths:
         on_host = mapping.on_host
-        if on_host.link is None:
+        if on_host.location is None:
             return HostPaths()
         return self.at(on_host.connection, on_host.device)
 

@@ -91,7 +91,7 @@ def adopt(
             a.connection == on_host.connection or a.here is None for a in local
         )
         or on_host.connection.data.get("volume_id") == mapping.volume_id
-        or (on_host.link and on_host.link.source)
+        or (on_host.location and on_host.location.source)
     ):
         return found
     # Only a stopped guest's path led to that device.
@@ -110,7 +110,7 @@ def _novas_details_hold(
     )
     if info is None:
         return False
-    if host.link(info).source:
+    if host.location(info).source:
         return True  # they name the volume, and not an address
     found = host.at(info)
     disks = usage.unmapped_disks(domain, evidence.siblings, host)
@@ -142,7 +142,7 @@ def _rebuild(
     if info is None and (disk or attachments or any_device):
         info = _from_device(mapping, evidence, disk)
     if info := info or next(iter(details), None):
-        on_host = OnHost.before_connect(info, host.link(info))
+        on_host = OnHost.before_connect(info, host.location(info))
         mapping = replace(mapping, on_host=on_host)
     if disk:
         mapping = _with_disk(mapping, disk, evidence)
@@ -207,16 +207,16 @@ def _from_device(
     # Only a disk gives a share in a device that another mapping accounts for,
     # and none if it is another volume's: a migration keeps the old name.
     anothers = {
-        other.on_host.link.target
+        other.on_host.location.target
         for other in evidence.on_this_host
-        if other.on_host.link and other.holds_host
+        if other.on_host.location and other.holds_host
         if disk is None or other.volume_id != mapping.volume_id
     }
     for info in host.devices:
         found, named = host.at(info), info.data.get("volume_id")
         reads = path and found.serves(path) and path not in found.ambiguous
         if named == mapping.volume_id or (named is None and reads):
-            if host.link(info).target not in anothers:
+            if host.location(info).target not in anothers:
                 return info
     return None
 

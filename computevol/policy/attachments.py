@@ -260,7 +260,7 @@ def accept(
         mapping = mapping.with_export_in_doubt(False)
     on_host, guest = mapping.on_host, seen.guest
     try:
-        link = host.link(info)
+        location = host.location(info)
     except Conflict:
         if mapping.adopted:
             raise  # the host may hold a device that we cannot see
@@ -268,7 +268,7 @@ def accept(
         return replace(mapping, on_host=unusable), seen
     if on_host.device and guest and guest.uses:
         if host.resolve(on_host.device.source.name) in host.at(info).paths:
-            on_host = replace(on_host, connection=info, link=link)
+            on_host = replace(on_host, connection=info, location=location)
             return replace(mapping, on_host=on_host), seen
         problem = Conflict(
             "Cinder's new connection details do not lead to the disk "
@@ -276,7 +276,7 @@ def accept(
             "and run volume-refresh, or run volume-detach"
         )
         return mapping, replace(seen, problem=problem)
-    mapping = replace(mapping, on_host=OnHost.before_connect(info, link))
+    mapping = replace(mapping, on_host=OnHost.before_connect(info, location))
     attaching = mapping.state is State.ATTACHING
     return mapping, replace(
         seen,

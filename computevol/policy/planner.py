@@ -51,7 +51,7 @@ def next_step(mapping: Mapping, seen: Observation) -> Step | Veto:
         return _at_rest(mapping, seen)
     if mapping.goal is not Goal.RESERVED:
         return _attach(mapping, seen)
-    if mapping.on_host.link:
+    if mapping.on_host.location:
         return Step.START_OVER
     return _keep_reserved(mapping, seen)
 
@@ -97,7 +97,7 @@ def _attach(mapping: Mapping, seen: Observation) -> Step | Veto:
         return Step.LOOK_AT_GUEST
     if veto := vetoes.guest_cannot_take(mapping, guest):
         return veto
-    if mapping.on_host.link and not guest.live:
+    if mapping.on_host.location and not guest.live:
         if seen.host is Fact.UNKNOWN:
             return Step.LOOK_AT_HOST
         if seen.host is Fact.ABSENT and guest.saved and not guest.image:
@@ -135,7 +135,7 @@ def _get_export(
         return Step.LOOK_AT_CINDER
     mine = seen.find(mapping.cinder.attachment_id)
     if mine is None:
-        if mapping.on_host.link and not guest.uses:
+        if mapping.on_host.location and not guest.uses:
             return Step.START_OVER  # the connection info that we have is void
         return _new_attachment(mapping, seen, Step.CREATE)
     if attachments.to_delete(mapping, seen):
@@ -197,7 +197,7 @@ def _export(mapping: Mapping, seen: Observation, how: Step) -> Step | Veto:
 
 def _let_go(mapping: Mapping, seen: Observation) -> Step | Veto:
     """The guest, and then the host."""
-    if not (mapping.on_host.link or mapping.on_host.device):
+    if not (mapping.on_host.location or mapping.on_host.device):
         return Step.DISCONNECT
     guest = seen.guest
     if guest is None:
@@ -300,8 +300,8 @@ def _delete(mapping: Mapping, seen: Observation) -> Step | Veto:
             return _cut_off(mapping, seen, Step.DELETE)
         # The array keeps a multiattach volume's export until this host's last
         # attachment goes, but a guest may have its device without one.
-        link = mapping.on_host.link
-        if seen.left_connected and not (link and link.source):
+        location = mapping.on_host.location
+        if seen.left_connected and not (location and location.source):
             if seen.attachments is None:
                 return Step.LOOK_AT_CINDER
             if sum(each.may_be_here for each in seen.attachments) < 2:

@@ -66,7 +66,7 @@ def given_up(mapping: Mapping, seen: Observation) -> Change:
     """The mapping stays, so that each try gets the same answer."""
     lost = vetoes.attachment_lost().error
     seen = replace(seen, failed=None, failed_for_good=False, problem=lost)
-    if mapping.state is State.RELEASING or not mapping.on_host.link:
+    if mapping.state is State.RELEASING or not mapping.on_host.location:
         mapping = replace(mapping, goal=Goal.RESERVED, on_host=OnHost())
     cinder = replace(mapping.cinder, attachment_lost=True)
     return replace(
@@ -175,7 +175,7 @@ def with_volume(mapping: Mapping, volume: Volume, *, guard: bool) -> Mapping:
     """``guard``: whether os-brick wants the backend's operations in turn."""
     info = replace(
         mapping.volume,
-        home=volume.home,
+        project=volume.project,
         multiattach=volume.multiattach,
         read_only=volume.read_only,
         size=volume.size,

@@ -105,14 +105,14 @@ def at_same_address(
     mapping: Mapping, on_this_host: Iterable[Mapping]
 ) -> list[Mapping]:
     """The other mappings whose connection info names the LUN or the mount."""
-    link = mapping.on_host.link
+    location = mapping.on_host.location
     return [
         other
         for other in on_this_host
         if other.uuid != mapping.uuid and other.holds_host
-        if link and other.on_host.link
-        if (other.on_host.link.shared or other.on_host.link.target)
-        == (link.shared or link.target)
+        if location and other.on_host.location
+        if (other.on_host.location.shared or other.on_host.location.target)
+        == (location.shared or location.target)
     ]
 
 
@@ -161,7 +161,7 @@ def readers(
     nor a LUN whose address has since gone to another volume."""
     found = replace(host.of(mapping), mount=None)
     for other in others:
-        same = other.on_host.link == mapping.on_host.link
+        same = other.on_host.location == mapping.on_host.location
         if other.volume_id != mapping.volume_id and same:
             if other.on_host.device:
                 paths = found.paths - host.of(other).paths
@@ -229,7 +229,7 @@ def may_know_a_device(
 ) -> list[Mapping]:
     """If the mapping has no connection info, only another pending release
     may know where a scan has put the volume's device."""
-    if mapping.on_host.link:
+    if mapping.on_host.location:
         return []
     return [
         other

@@ -23,7 +23,7 @@ from computevol.model.errors import (
 from computevol.ports import Call
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord
 
-HOME = Project("https://cinder.invalid/v3", "demo")
+PROJECT = Project("https://cinder.invalid/v3", "demo")
 _SHARED_TARGETS = {"fibre_channel": True, "nvmeof": None}
 
 
@@ -36,18 +36,22 @@ class CinderClient:
         self._admin = admin
 
     def check(
-        self, call: Call, home: Project | None = None, *, admin: bool = False
+        self,
+        call: Call,
+        project: Project | None = None,
+        *,
+        admin: bool = False,
     ) -> Project:
-        if home is not None and home.endpoint != HOME.endpoint:
-            raise ConfigurationError(f"the volume lives at {home.endpoint}")
+        if project is not None and project.endpoint != PROJECT.endpoint:
+            raise ConfigurationError(f"the volume lives at {project.endpoint}")
         if admin and not self._admin:
             raise ConfigurationError("this needs the admin role")
-        return HOME
+        return PROJECT
 
     def caller(self, call: Call, volume_id: str | None) -> Caller:
         """Any token is a member's, of the one project."""
         exists = not volume_id or self._cinder.status(volume_id) != "deleted"
-        return Caller(HOME.project_id, frozenset({"member"}), exists)
+        return Caller(PROJECT.project_id, frozenset({"member"}), exists)
 
     def volume(self, call: Call, volume_id: str) -> Volume:
         return self._show_volume(self._cinder._volume(volume_id))
@@ -59,11 +63,11 @@ class CinderClient:
         self,
         call: Call,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
-        _must_be_able_to_see(home)
+        _must_be_able_to_see(project)
         return tuple(
             self._show(each, self._here(each), self._where(each, other_host))
             for each in self._cinder.attachments(volume_id)[::-1]
@@ -103,9 +107,9 @@ class CinderClient:
         call: Call,
         attachment_id: str,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
     ) -> None:
-        _must_be_able_to_see(home)
+        _must_be_able_to_see(project)
         try:
             self._cinder._delete(attachment_id)
         except NotFound as error:
@@ -138,7 +142,7 @@ class CinderClient:
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Project | None,
+        project: Project | None,
     ) -> str:
         cinder = self._cinder
         size, data = recipe.size or 0, None
@@ -163,9 +167,9 @@ class CinderClient:
         return made
 
     def find_volume(
-        self, call: Call, mark: str, home: Project | None
+        self, call: Call, mark: str, project: Project | None
     ) -> str | None:
-        _must_be_able_to_see(home)
+        _must_be_able_to_see(project)
         volumes = self._cinder._volumes.values()
         return next((each.id for each in volumes if each.mark == mark), None)
 
@@ -266,7 +270,7 @@ class CinderClient:
         storage = volume.storage
         return Volume(
             id=volume.id,
-            home=HOME,
+            project=PROJECT,
             size=storage.size,
             status=volume.status,
             revision=f"{volume.status} {volume.changed}",
@@ -291,9 +295,9 @@ class CinderClient:
         )
 
 
-def _must_be_able_to_see(home: Project | None) -> None:
-    if home is not None and home.endpoint != HOME.endpoint:
-        raise Unavailable(f"only {home.endpoint} can speak for the volume")
+def _must_be_able_to_see(project: Project | None) -> None:
+    if project is not None and project.endpoint != PROJECT.endpoint:
+        raise Unavailable(f"only {project.endpoint} can speak for the volume")
 
 
 class FakeKeys:

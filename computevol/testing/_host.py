@@ -103,13 +103,15 @@ class Kernel:
             raise Conflict(f"the details lack {error}") from None
 
     def connect(self, connection: ConnectionInfo) -> Device:
-        link = self.describe(connection)
-        if link.source is None:
+        location = self.describe(connection)
+        if location.source is None:
             return self._connect_block(connection)
         self.mounted |= connection.protocol == "nfs"
-        if connection.protocol != "rbd" and not self.reaches(link.source.name):
-            raise Unavailable(f"{link.source.name} does not exist")
-        return Device(link.source)
+        if connection.protocol != "rbd" and not self.reaches(
+            location.source.name
+        ):
+            raise Unavailable(f"{location.source.name} does not exist")
+        return Device(location.source)
 
     def _connect_block(self, connection: ConnectionInfo) -> Device:
         address = _address(connection)

@@ -355,7 +355,9 @@ def test_who_the_caller_is(side):
 
     caller = side.api.caller(call, volume)
 
-    assert caller.project_id == side.api.volume(CALL, volume).home.project_id
+    assert (
+        caller.project_id == side.api.volume(CALL, volume).project.project_id
+    )
     assert "member" in caller.roles
     assert "admin" not in caller.roles
     assert caller.sees_volume is True

@@ -46,7 +46,7 @@ def test_a_row_comes_back_exactly(store):
         ),
         request={"rollback_to": Goal.RESERVED},
         origin={"to_create": NewVolume(name="data", size=3)},
-        volume={"home": Project("http://cinder.invalid/v3", None)},
+        volume={"project": Project("http://cinder.invalid/v3", None)},
         cinder={
             "extra_attachment_ids": ("a", "b"),
             "attachment_ids_before": (),

@@ -202,7 +202,7 @@ def check_rules(step, row, world):
     in_doubt = attachments.in_doubt(row, world.read_at)
     if step is Step.DISCONNECT:
         assert not holds, "rule 1"
-        if row.state is State.DETACHING and row.on_host.link:
+        if row.state is State.DETACHING and row.on_host.location:
             assert world.closed or not guest.running, "rule 1"
     if step in CUTS:
         meant = world.find(attachments.to_delete(row, world))
@@ -210,7 +210,9 @@ def check_rules(step, row, world):
         exports = meant and meant.connected and meant.here is not False
         if step is not Step.DELETE or exports:
             assert not holds, "rule 1"
-            assert world.host is Fact.ABSENT or not row.on_host.link, "rule 2"
+            assert world.host is Fact.ABSENT or not row.on_host.location, (
+                "rule 2"
+            )
         assert not meant or meant.id in row.attachment_ids, "rule 4"
         if meant and row.nova and step is not Step.UNEXPORT:
             assert meant.id not in row.nova.attachment_ids, "rule 12"

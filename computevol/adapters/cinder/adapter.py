@@ -45,11 +45,15 @@ class CinderApi:
     def microversion(self) -> str:
         return f"3.{self._http.version}"
 
-    def _home(self, call: Call, who: Identity) -> Project:
+    def _project(self, call: Call, who: Identity) -> Project:
         return Project(self._credentials.endpoint(call), who.project_id)
 
     def check(
-        self, call: Call, home: Project | None = None, *, admin: bool = False
+        self,
+        call: Call,
+        project: Project | None = None,
+        *,
+        admin: bool = False,
     ) -> Project:
         who = self._credentials.caller(call)
         if self._credentials.service(call) is None:
@@ -64,12 +68,13 @@ class CinderApi:
                     "this needs Cinder's 'admin' role; use credentials that "
                     "have it"
                 )
-            if home and home.project_id not in (None, who.project_id):
+            if project and project.project_id not in (None, who.project_id):
                 raise ConfigurationError(
-                    f"the volume is of project {home.project_id}, which these "
-                    "credentials cannot see; use an admin's or the owner's"
+                    f"the volume is of project {project.project_id}, which "
+                    "these credentials cannot see; use an admin's or the "
+                    "owner's"
                 )
-        return home or self._home(call, who)
+        return project or self._project(call, who)
 
     def caller(self, call: Call, volume_id: str | None) -> Caller:
         who = self._credentials.caller(call)
@@ -87,29 +92,35 @@ class CinderApi:
         return Caller(who.project_id, who.roles, sees_volume)
 
     def _prove(
-        self, call: Call, who: Identity, volume_id: str, home: Project | None
+        self,
+        call: Call,
+        who: Identity,
+        volume_id: str,
+        project: Project | None,
     ) -> None:
         """Raise unless ``who`` would have seen what was not found."""
         here = self._credentials.endpoint(call)
-        moved = home is not None and home.endpoint != here
-        owner = home and who.project_id and who.project_id == home.project_id
+        moved = project is not None and project.endpoint != here
+        owner = (
+            project and who.project_id and who.project_id == project.project_id
+        )
         if (who.admin or owner) and not moved:
             return
         try:
             self._volume(call, who, volume_id)
         except NotFound:
             raise Unavailable(
-                f"the volume was attached through {home.endpoint}, so what "
+                f"the volume was attached through {project.endpoint}, so what "
                 f"{here} does not find proves nothing; point [cinder] there"
-                if home and moved
+                if project and moved
                 else "Cinder hides other projects' attachments from these "
                 "credentials, so its 404 proves nothing; use an admin's"
             ) from None
 
     def _volume(self, call: Call, who: Identity, volume_id: str) -> Volume:
         data = self._request(call, "GET", f"/volumes/{volume_id}", who=who)
-        home = self._home(call, who)
-        return parse.volume(data.get("volume"), home, self._host)
+        project = self._project(call, who)
+        return parse.volume(data.get("volume"), project, self._host)
 
     def volume(self, call: Call, volume_id: str) -> Volume:
         return self._volume(call, self._credentials.caller(call), volume_id)
@@ -151,7 +162,7 @@ class CinderApi:
         self,
         call: Call,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
         *,
         other_host: str | None = None,
     ) -> tuple[Attachment, ...]:
@@ -166,7 +177,7 @@ class CinderApi:
 
         found = listed("/attachments/detail")
         if not found:
-            self._prove(call, who, volume_id, home)
+            self._prove(call, who, volume_id, project)
         unplaced = {each.id for each in found if each.connected}
         if not who.admin:
             return tuple(found)
@@ -235,14 +246,16 @@ class CinderApi:
         call: Call,
         attachment_id: str,
         volume_id: str,
-        home: Project | None,
+        project: Project | None,
     ) -> None:
         try:
             data = self._request(
                 call, "DELETE", f"/attachments/{attachment_id}"
             )
         except NotFound as error:
-            self._prove(call, self._credentials.caller(call), volume_id, home)
+            self._prove(
+                call, self._credentials.caller(call), volume_id, project
+            )
             raise VolumeAttachmentNotFound(str(error)) from None
         with parse.shape():
             list(data["attachments"])
@@ -285,12 +298,15 @@ class CinderApi:
         recipe: NewVolume,
         zone: str | None,
         mark: str,
-        home: Project | None,
+        project: Project | None,
     ) -> str:
-        if home and home != self._home(call, self._credentials.caller(call)):
+        if project and project != self._project(
+            call, self._credentials.caller(call)
+        ):
             raise Conflict(
-                f"the volume was to be created in project {home.project_id}; "
-                "ask for it again with that project's token"
+                f"the volume was to be created in project "
+                f"{project.project_id}; ask for it again with that project's "
+                "token"
             )
         wanted = {
             "name": recipe.name,
@@ -307,16 +323,17 @@ class CinderApi:
             return str(data["volume"]["id"])
 
     def find_volume(
-        self, call: Call, mark: str, home: Project | None
+        self, call: Call, mark: str, project: Project | None
     ) -> str | None:
         who = self._credentials.observer(call)
-        mine = self._home(call, who)
-        if home and not (
-            home == mine or (who.admin and home.endpoint == mine.endpoint)
+        mine = self._project(call, who)
+        if project and not (
+            project == mine
+            or (who.admin and project.endpoint == mine.endpoint)
         ):
             raise Unavailable(
-                f"these credentials cannot see project {home.project_id} at "
-                f"{home.endpoint}; use an admin's"
+                f"these credentials cannot see project {project.project_id} "
+                f"at {project.endpoint}; use an admin's"
             )
         query = str({_MARK: mark})
         for each in self._pages(call, who, "/volumes/detail", metadata=query):
@@ -389,6 +406,6 @@ class CinderApi:
         self, call: Call, *, status: str | None = None
     ) -> Iterator[Volume]:
         who = self._admin(call)
-        home = self._home(call, who)
+        project = self._project(call, who)
         for each in self._pages(call, who, "/volumes/detail", status=status):
-            yield parse.volume(each, home, self._host)
+            yield parse.volume(each, project, self._host)

@@ -41,12 +41,12 @@ def attachment(data: Any) -> Attachment:
 
 
 @shape()
-def volume(data: Any, home: Project, host: str) -> Volume:
-    project = data.get("os-vol-tenant-attr:tenant_id") or home.project_id
+def volume(data: Any, project: Project, host: str) -> Volume:
+    project_id = data.get("os-vol-tenant-attr:tenant_id") or project.project_id
     read_only = (data.get("metadata") or {}).get("readonly", "")
     return Volume(
         id=data["id"],
-        home=Project(home.endpoint, project),
+        project=Project(project.endpoint, project_id),
         size=int(data["size"]),
         status=data["status"],
         revision=f"{data['status']} {data.get('updated_at')}",

@@ -141,7 +141,7 @@ _RECIPE = _record(
     image_id="image_id",
     volume_type="volume_type",
 )
-_HOME = _record(Project, endpoint="endpoint", project_id="project_id")
+_PROJECT = _record(Project, endpoint="endpoint", project_id="project_id")
 _FENCE = _record(Fence, host="host", attachment_ids=("attachment_ids", _LIST))
 _CONNECTION = _record(
     ConnectionInfo, protocol="protocol", data=("data", _MAPPING)
@@ -157,7 +157,7 @@ _SOURCE = _record(
     auth_user="auth_user",
     auth_secret="auth_secret",
 )
-_LINK = _record(
+_LOCATION = _record(
     Location,
     target="target",
     shared="shared",
@@ -239,7 +239,7 @@ _PARTS = (
         ),
         Keys(
             former_id="former_id",
-            home=("home", _optional(_HOME)),
+            home=("project", _optional(_PROJECT)),
             write_protected="read_only",
             guard="shared_targets_lock",
         ),
@@ -281,7 +281,7 @@ _PARTS = (
         Keys(),
         Keys(
             connection=("connection", _optional(_CONNECTION)),
-            link=("link", _optional(_LINK)),
+            link=("location", _optional(_LOCATION)),
             device=("device", _optional(_DEVICE)),
         ),
     ),

@@ -19,7 +19,7 @@ from computevol.policy.outcome import Report
 
 
 def attach(asked: AttachRequest, job: Job) -> Report:
-    home = job.patiently(lambda: job.cinder.check(job.call))
+    project = job.patiently(lambda: job.cinder.check(job.call))
     if job.call.auth is not None:
         common.lock_and_authorize(job)
     everywhere = recover.finish_earlier_detaches(job)
@@ -34,7 +34,7 @@ def attach(asked: AttachRequest, job: Job) -> Report:
     admission.check_instance(asked, blank, evidence)
     if stored := current(siblings, blank):
         return _again(asked, job, stored, evidence)
-    return _first(asked, job, home, evidence)
+    return _first(asked, job, project, evidence)
 
 
 def with_names(
@@ -52,9 +52,9 @@ def with_names(
 
 
 def _first(
-    asked: AttachRequest, job: Job, home: Project, evidence: Evidence
+    asked: AttachRequest, job: Job, project: Project, evidence: Evidence
 ) -> Report:
-    mapping = admission.new_mapping(asked, job.blank(), home)
+    mapping = admission.new_mapping(asked, job.blank(), project)
     if asked.new_volume is None:
         volume = gather.volume(job)
         mapping = gather.with_volume(job, mapping, volume)

@@ -97,8 +97,8 @@ def _begin_refresh(
     """The disk leaves the definition, so do not start without Cinder, nor
     without the volume's key."""
     admission.check_shut_off(evidence.domain)
-    home = mapping.volume.home
-    job.patiently(lambda: job.cinder.check(job.call, home))
+    project = mapping.volume.project
+    job.patiently(lambda: job.cinder.check(job.call, project))
     volume = gather.volume(job)
     if volume.encrypted:
         job.patiently(lambda: _fetch_key(job))

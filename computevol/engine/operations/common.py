@@ -18,11 +18,11 @@ from computevol.policy.outcome import Ending
 def authorize(job: Job, mappings: Iterable[Mapping]) -> None:
     """Check an end user's token, and its rights to these mappings' volumes."""
     if job.call.auth is not None:
-        for volume_id, home in rights.to_check(mappings):
+        for volume_id, project in rights.to_check(mappings):
             caller = job.patiently(
                 functools.partial(job.cinder.caller, job.call, volume_id)
             )
-            rights.check(caller, home)
+            rights.check(caller, project)
 
 
 def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
@@ -34,10 +34,10 @@ def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
     return siblings
 
 
-def check_credentials(job: Job, home: Project | None) -> None:
+def check_credentials(job: Job, project: Project | None) -> None:
     """Only credentials that are known to be unfit stop a detach."""
     with contextlib.suppress(Unavailable):
-        job.cinder.check(job.brief_call, home, admin=job.force)
+        job.cinder.check(job.brief_call, project, admin=job.force)
 
 
 def consult_nova(

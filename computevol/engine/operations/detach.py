@@ -31,7 +31,7 @@ def detach(asked: DetachRequest, job: Job) -> Report:
     ends, replaced = [], False
     for stored in meant:
         if not (asked.forget and stored.release_pending):
-            common.check_credentials(job, stored.volume.home)
+            common.check_credentials(job, stored.volume.project)
         if end := _let_go(asked, job, stored, Goal.GONE):
             ends.append(end)
             if admission.may_have_missed(asked, end):
@@ -139,7 +139,7 @@ def disconnect(job: Job) -> Report:
         raise shared.no_mapping(blank)
     if stored.state is State.RESERVED:
         return Report(Outcome.ALREADY_DONE, stored)
-    common.check_credentials(job, stored.volume.home)
+    common.check_credentials(job, stored.volume.project)
     end = _let_go(DetachRequest(), job, stored, Goal.RESERVED)
     end = end or loop.go(recover.call_off(job, stored))
     return outcome.conclude(end, Goal.RESERVED, outcome.OTHER)
@@ -155,7 +155,7 @@ def teardown(failed_build: bool, mapping: Mapping, job: Job) -> Report | None:
     if run is None:
         return None
     admission.check_undefined(gather.domain(job))
-    common.check_credentials(job, mapping.volume.home)
+    common.check_credentials(job, mapping.volume.project)
     common.authorize(job, [mapping])
     run.mapping = admission.tear_down(run.mapping, failed_build=failed_build)
     return outcome.conclude(common.start(run), Goal.GONE, outcome.DETACH)

@@ -104,8 +104,8 @@ def _guest(job: Job, mapping: Mapping) -> GuestView:
 
 
 def _is_replaced(job: Job, mapping: Mapping) -> bool:
-    volume_id, home = mapping.volume_id, mapping.volume.home
-    listed = job.cinder.attachments(job.brief_call, volume_id, home)
+    volume_id, project = mapping.volume_id, mapping.volume.project
+    listed = job.cinder.attachments(job.brief_call, volume_id, project)
     newer = resume.successors(mapping, listed)
     return bool(newer) and resume.is_replaced(
         newer, job.store.rows(volume_id=volume_id), _guest(job, mapping)

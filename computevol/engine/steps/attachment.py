@@ -46,7 +46,7 @@ class LookAtCinder(Action):
         listed = run.cinder.attachments(
             run.call,
             mapping.volume_id,
-            mapping.volume.home,
+            mapping.volume.project,
             other_host=request.fence.host
             if request.fence
             else request.moving_from,
@@ -239,7 +239,7 @@ class Delete(Action):
         going = attachments.to_delete(mapping, run.seen)
         assert going is not None
         run.cinder.delete(
-            run.call, going, mapping.volume_id, mapping.volume.home
+            run.call, going, mapping.volume_id, mapping.volume.project
         )
 
     def _delete_connected(self, run: Run) -> None:

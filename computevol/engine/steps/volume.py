@@ -31,7 +31,7 @@ class LookForVolume(Action):
     def take(self, run: Run) -> None:
         mapping, now = run.mapping, run.job.parts.clock.time()
         if found := run.cinder.find_volume(
-            run.call, mapping.uuid, mapping.volume.home
+            run.call, mapping.uuid, mapping.volume.project
         ):
             _created(run, found)
         else:
@@ -47,7 +47,7 @@ class CreateVolume(Action):
         zone = run.job.parts.required_zone(mapping.request.availability_zone)
         with run.may_time_out(TimedOutCall.CONNECT):
             made = run.cinder.create_volume(
-                run.call, wanted, zone, mapping.uuid, mapping.volume.home
+                run.call, wanted, zone, mapping.uuid, mapping.volume.project
             )
         _created(run, made)
 
@@ -110,7 +110,9 @@ class LookAtMigration(Action):
         mapping, old_id = run.mapping, run.mapping.swap.migrating_volume_id
         assert old_id is not None
         now = run.job.parts.clock.time()
-        listed = run.cinder.attachments(run.call, old_id, mapping.volume.home)
+        listed = run.cinder.attachments(
+            run.call, old_id, mapping.volume.project
+        )
         exists = gather.volume_if_any(run.job, mapping.volume_id) is not None
         run.seen = replace(run.seen, migration=Migration(listed, exists, now))
 

@@ -153,7 +153,7 @@ def check_holders(
 
 
 def new_mapping(
-    asked: AttachRequest, blank: Mapping, home: Project
+    asked: AttachRequest, blank: Mapping, project: Project
 ) -> Mapping:
     origin, new = Origin(), asked.new_volume
     if new:
@@ -176,7 +176,7 @@ def new_mapping(
         goal=asked.goal,
         request=request,
         origin=origin,
-        volume=VolumeInfo(home),
+        volume=VolumeInfo(project),
     )
 
 

@@ -88,7 +88,7 @@ def detach_to_finish_first(
     release of it that this host has pending."""
     mine = current(everywhere, like)
     if mine and mine.goal is not Goal.GONE:
-        if mine.on_host.link or mine.request.rollback_to:
+        if mine.on_host.location or mine.request.rollback_to:
             return None
     for each in everywhere:
         if each.host == like.host and each.goal is Goal.GONE:

@@ -19,20 +19,26 @@ def to_check(
 ) -> list[tuple[str | None, Project | None]]:
     """Each volume that exists, with its project. With none, only the token."""
     found: list[tuple[str | None, Project | None]] = [
-        (each.volume_id, each.volume.home)
+        (each.volume_id, each.volume.project)
         for each in mappings
         if not each.origin.to_create
     ]
     return found or [(None, None)]
 
 
-def check(caller: Caller, home: Project | None) -> None:
+def check(caller: Caller, project: Project | None) -> None:
     roles, outage = caller.roles, caller.sees_volume is None
     if roles and "admin" in roles:
         return
-    owner = home and home.project_id and home.project_id == caller.project_id
+    owner = (
+        project
+        and project.project_id
+        and project.project_id == caller.project_id
+    )
     if not (caller.sees_volume or owner):
-        if outage and not (home and home.project_id and caller.project_id):
+        if outage and not (
+            project and project.project_id and caller.project_id
+        ):
             raise _unchecked("the volume's project is not known")
         raise ConfigurationError(
             "the caller's token is not of the volume's project; use the "

@@ -146,7 +146,7 @@ def _spare(named: str, mapping: Mapping, evidence: Evidence) -> Mapping | str:
         Goal.GONE,
         State.RELEASING,
         mapping.since,
-        volume=VolumeInfo(mapping.volume.home),
+        volume=VolumeInfo(mapping.volume.project),
         cinder=InCinder(named),
     )
 

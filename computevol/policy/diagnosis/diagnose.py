@@ -163,7 +163,7 @@ def _guest_and_host(pair: Pair) -> dict[str, str]:
     where = {"live": guest.live, "saved": guest.saved, "image": guest.image}
     disks += [f"{disk.target} {name}" for name, disk in where.items() if disk]
     defined = pair.instance_id in snapshot.domains
-    if not (mapping and mapping.on_host.link) or "host" in snapshot.unread:
+    if not (mapping and mapping.on_host.location) or "host" in snapshot.unread:
         on_host = "nothing known"
     elif not mapping.on_host.has_connect:
         on_host = "needs no connection"

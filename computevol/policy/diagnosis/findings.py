@@ -27,7 +27,7 @@ from computevol.policy.identity import bears
 _NOBODY_USES = (
     "no other cell or service, such as Zun or cinder-backup, uses it"
 )
-# What says where a volume is, beside the link's target.
+# What says where a volume is, beside the location's target.
 _WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
 
 
@@ -197,16 +197,16 @@ def connection_mismatch(pair: Pair) -> Problem | None:
 
 
 def _differ(snapshot: Snapshot, mapping: Mapping, own: Attachment) -> bool:
-    ours, link = mapping.on_host.connection, mapping.on_host.link
+    ours, location = mapping.on_host.connection, mapping.on_host.location
     if own.here is False and mapping.cinder.attachment_id:
         return True  # with no id, it is from before Cinder recorded hosts
-    if not (ours and link and own.connection):
+    if not (ours and location and own.connection):
         return False
     try:
-        target = snapshot.host.link(own.connection).target
+        target = snapshot.host.location(own.connection).target
     except Conflict:
         return True
-    return target != link.target or any(
+    return target != location.target or any(
         ours.data.get(key) != own.connection.data.get(key) for key in _WHERE
     )
 
@@ -274,9 +274,9 @@ def of_another_cinder(pair: Pair) -> Problem | None:
     mapping, endpoint = pair.mapping, pair.snapshot.endpoint
     if mapping is None or pair.own_attachment or pair.volume:
         return None
-    home = mapping.volume.home
-    if endpoint is None or (home and home.endpoint != endpoint):
-        return Problem(f"the mapping is of another Cinder, {home}")
+    project = mapping.volume.project
+    if endpoint is None or (project and project.endpoint != endpoint):
+        return Problem(f"the mapping is of another Cinder, {project}")
     return None
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import types
 import uuid
 
-from computevol import VolumeManager, rows
+from computevol import VolumeManager
 from computevol.adapters.store import SqlStore
 from computevol.model import (
     Attachment,
@@ -13,10 +13,12 @@ from computevol.model import (
     Disk,
     Domain,
     Goal,
+    OnHost,
     Source,
     State,
 )
 from computevol.testing import FakeCloud
+from tests.mappings import new_mapping
 from tests.unit.host.machine import Machine
 from tests.unit.host.shapes import NQN, shape
 
@@ -68,13 +70,15 @@ def crowded_host(folder, count, protocol="iscsi"):
         volume = str(uuid.UUID(int=n, version=4))
         instance = str(uuid.UUID(int=n // DISKS_OF_A_GUEST, version=5))
         details, name, record = KINDS[protocol](machine, n, volume)
-        row = rows.new_row(parts, instance, volume).but(
+        device = Device(Source(kind="block", name=f"/dev/{name}"), record)
+        row = new_mapping(
+            host=parts.host_name,
+            instance_id=instance,
+            volume_id=volume,
             goal=Goal.ATTACHED,
             state=State.ATTACHED,
-            attachment_id=str(uuid.UUID(int=n)),
-            connection=details,
-            link=parts.host.describe(details),
-            device=Device(Source(kind="block", name=f"/dev/{name}"), record),
+            cinder={"attachment_id": str(uuid.UUID(int=n))},
+            on_host=OnHost(details, parts.host.describe(details), device),
         )
         parts.store.add(row)
         disks.setdefault(instance, []).append(
@@ -87,7 +91,7 @@ def crowded_host(folder, count, protocol="iscsi"):
         )
         attachments.append(
             Attachment(
-                id=row.attachment_id,
+                id=row.cinder.attachment_id,
                 volume_id=volume,
                 instance_id=instance,
                 status="attached",

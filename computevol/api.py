@@ -336,7 +336,7 @@ class VolumeManager:
         request_id: str | None = None,
         fenced: str | None = None,
     ) -> Result:
-        """Get new connection details for a guest that is shut off.
+        """Get new connection info for a guest that is shut off.
 
         :param fenced: a host on which the guest is certain not to run, and
             whose attachment of this instance is deleted.

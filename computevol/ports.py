@@ -279,10 +279,10 @@ class Guest(Protocol):
         """Add to the running domain."""
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
-        """Add to the saved definition."""
+        """Add to the persistent definition."""
 
     def undefine(self, instance_id: str, disk: Disk) -> None:
-        """Remove from the saved definition."""
+        """Remove from the persistent definition."""
 
     def unplug(
         self, instance_id: str, disk: Disk, wait: float, ask: bool = True

@@ -22,7 +22,7 @@ COMMANDS = {
     "repair": ("mending:Repair", "Mend what audit finds."),
     "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),
     "volume-swap": ("volumes:Swap", "Move a live disk to another volume."),
-    "volume-refresh": ("volumes:Refresh", "Get new connection details."),
+    "volume-refresh": ("volumes:Refresh", "Get new connection info."),
     "instance-reconnect": (
         "volumes:Reconnect",
         "Connect an instance's volumes after a host reboot.",

@@ -123,7 +123,7 @@ class Detach(Command):
         add(
             "--forget",
             action="store_true",
-            help="Drop the debt to Cinder if it cannot be paid.",
+            help="Give up the release in Cinder if it cannot be done.",
         )
         add_timeout(parser)
 
@@ -149,7 +149,7 @@ class List(Command):
     def add_arguments(self, parser: Parser) -> None:
         add_scope(parser)
         parser.add_argument(
-            "--all", action="store_true", help="Add the debts to Cinder."
+            "--all", action="store_true", help="Add the pending releases."
         )
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:

@@ -34,7 +34,7 @@ class Caller:
 
 @dataclasses.dataclass(frozen=True)
 class ConnectionInfo:
-    """Cinder's connection details. They hold passwords, so repr hides them."""
+    """Cinder's connection info. It holds passwords, so repr hides it."""
 
     #: ``driver_volume_type``.
     protocol: str
@@ -96,7 +96,7 @@ class Volume:
     service_uuid: str | None = None
     #: Only an admin sees it. A retype's new volume has ``target:OLD``.
     migration_status: str | None = None
-    #: Only the completed ones, and without connection details.
+    #: Only the completed ones, and without connection info.
     attachments: tuple[Attachment, ...] = ()
 
 

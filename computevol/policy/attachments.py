@@ -271,7 +271,7 @@ def accept(
             on_host = replace(on_host, connection=info, location=location)
             return replace(mapping, on_host=on_host), seen
         problem = Conflict(
-            "Cinder's new connection details do not lead to the disk "
+            "Cinder's new connection info does not lead to the disk "
             "that the guest has, so a person must choose: stop the guest "
             "and run volume-refresh, or run volume-detach"
         )

@@ -113,7 +113,7 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
     found = adoption.adopt(mapping, evidence, mine)
     if found.disk is None or (mine and not found.matched):
         raise Conflict(
-            "the guest's disk does not match Cinder's connection details, so "
+            "the guest's disk does not match Cinder's connection info, so "
             "a person must choose"
         )
     info = found.mapping.on_host.connection

@@ -48,7 +48,7 @@ class Storage:
 class Array:
     def __init__(self) -> None:
         self.storage: dict[str, Storage] = {}
-        #: Ceph's, which connection details name.
+        #: Ceph's, which connection info names.
         self.monitors = ["192.0.2.1"]
         #: A LUN's WWID comes of its address, as with LVM and tgt.
         self.reuses_wwids = False

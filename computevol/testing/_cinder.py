@@ -143,7 +143,7 @@ class FakeCinder:
         self._set_status(self._volume(volume_id), status)
 
     def move_monitors(self, *addresses: str) -> None:
-        """New RBD connection details name these."""
+        """New RBD connection info names these."""
         self._array.monitors = list(addresses)
 
     def start_migration(

@@ -1,4 +1,4 @@
-"""A domain: its QEMU process, its saved definition and its save image."""
+"""A domain: its QEMU process, its persistent definition and its save image."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ class Hypervisor:
         return guest
 
     def written(self, element: str) -> Drive:
-        """A disk of a saved definition, which nothing has opened."""
+        """A disk of a persistent definition, which nothing has opened."""
         source = parse_disk(element).source
         return Drive(element, self.kernel.stands_for(source))
 
@@ -191,7 +191,9 @@ class Hypervisor:
     def _persistent(self, instance_id: str) -> FakeGuest:
         guest = self.guests.get(instance_id)
         if guest is None or not guest.persistent:
-            raise Conflict(f"domain {instance_id} has no saved definition")
+            raise Conflict(
+                f"domain {instance_id} has no persistent definition"
+            )
         return guest
 
 

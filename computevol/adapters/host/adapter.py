@@ -75,7 +75,7 @@ class BrickHost:
                 f"volumes of the type {connection.protocol!r} cannot be "
                 f"attached; use one of {', '.join(sorted(self._drivers))}"
             )
-        with translated("read the connection details", connection.data):
+        with translated("read the connection info", connection.data):
             try:
                 return driver.describe(connection.data)
             except KeyError as error:
@@ -88,7 +88,7 @@ class BrickHost:
             ) as error:
                 reason = str(error)
         raise Conflict(
-            f"Cinder's {driver.protocol} connection details are unusable: "
+            f"Cinder's {driver.protocol} connection info is unusable: "
             f"{mask(reason, connection.data)}; check its backend"
         )
 

@@ -13,7 +13,7 @@ from computevol.model import Device, HostPaths, Location
 if TYPE_CHECKING:
     from oslo_config import cfg
 
-#: Cinder's connection details.
+#: Cinder's connection info.
 Details = Mapping[str, Any]
 
 

@@ -19,7 +19,7 @@ _SECRET = re.compile(r"passw|secret(?!_uuid|_type)|token|keyring|_key$", re.I)
 
 
 def secrets(data: Any, secret: bool = False) -> Iterator[str]:
-    """The passwords in connection details, at any depth."""
+    """The passwords in connection info, at any depth."""
     if isinstance(data, Mapping):
         for key, value in data.items():
             yield from secrets(value, secret or bool(_SECRET.search(str(key))))

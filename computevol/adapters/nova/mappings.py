@@ -24,7 +24,7 @@ from computevol.model import (
 
 Record = abc.Mapping[Any, Any]
 
-#: What Nova stores when the array has refused to give connection details.
+#: What Nova stores when the array has refused to give connection info.
 FAILED = "{}"
 _LONG_AGO = datetime.datetime(1970, 1, 1)
 

@@ -188,7 +188,7 @@ class Export(Create):
         with _may_have_gone(), run.may_time_out(TimedOutCall.CONNECT):
             made = run.cinder.update(run.call, attachment_id, connector)
         if made.connection is None:
-            raise Unavailable("Cinder gave no connection details; see its log")
+            raise Unavailable("Cinder gave no connection info; see its log")
         _made(run, replace(made, status="attaching"))
 
 

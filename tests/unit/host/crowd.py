@@ -85,7 +85,7 @@ def crowded_host(folder, count, protocol="iscsi"):
             Disk(
                 target=f"sd{n}",
                 source=f"/dev/{name}",
-                alias=row.alias,
+                alias=f"ua-{volume}",
                 serial=volume,
             )
         )

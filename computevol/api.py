@@ -187,10 +187,8 @@ class VolumeManager:
         **given: Any,
     ) -> Result:
         call = Dispatch(self._parts, operation, timeout, auth, request_id)
-        options, instance = (
-            arguments.options(**given),
-            call.instance(instance_id),
-        )
+        options = arguments.options(**given)
+        instance = call.instance(instance_id)
         volume, new = arguments.volume(instance, volume_id)
         move = arguments.move(
             moving_from, fenced, self.host, (instance, volume), new

@@ -155,11 +155,9 @@ def _earlier(job: Job, error: ComputeVolError) -> list[Mapping]:
 
 
 def _result(job: Job, report: Report) -> Result:
-    mapping, error, disk = (
-        report.mapping,
-        report.error,
-        report.mapping_with_disk,
-    )
+    mapping = report.mapping
+    error = report.error
+    disk = report.mapping_with_disk
     result = Result(
         outcome=report.outcome,
         instance_id=job.instance_id,

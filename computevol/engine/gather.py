@@ -18,7 +18,7 @@ from computevol.model import (
     Mapping,
     NovaInstance,
     Volume,
-    footprint_key,
+    paths_key,
     replace,
 )
 from computevol.model.errors import (
@@ -107,17 +107,17 @@ def host(
 ) -> HostState:
     """What the host says of all that these name, beside what is ``known``."""
     known = known or HostState()
-    locations, footprints = dict(known.locations), dict(known.footprints)
+    locations, paths = dict(known.locations), dict(known.paths)
     sources = {each for d in domains if d for each in d.sources}
     places: list[tuple[ConnectionInfo | None, Device | None]]
     places = [(each, None) for each in connections]
     for on_host in (each.on_host for each in mappings):
-        sources.update([on_host.device.source.name] if on_host.device else ())
-        places += [(on_host.connection, on_host.device)] * bool(
-            on_host.location
-        )
+        if on_host.device:
+            sources.add(on_host.device.source.name)
+        if on_host.location:
+            places.append((on_host.connection, on_host.device))
     devices = port.inventory() if with_devices else []
-    footprints |= {footprint_key(info, None): at for info, at in devices}
+    paths |= {paths_key(info, None): at for info, at in devices}
     for info, device in places + [(info, None) for info, _ in devices]:
         if info is None:
             continue
@@ -126,14 +126,15 @@ def host(
         except Conflict as unusable:
             locations[info.key] = str(unusable)
             continue
-        sources.update([location.source.name] if location.source else ())
-        if (key := footprint_key(info, device)) not in footprints:
-            footprints[key] = port.look(info, device)
+        if location.source:
+            sources.add(location.source.name)
+        if (key := paths_key(info, device)) not in paths:
+            paths[key] = port.look(info, device)
     new = {
         each: port.resolve(each) for each in sources - known.resolved.keys()
     }
     listed = tuple(info for info, _ in devices) or known.devices
-    return HostState({**known.resolved, **new}, locations, footprints, listed)
+    return HostState({**known.resolved, **new}, locations, paths, listed)
 
 
 def view(job: Job, mapping: Mapping, domain: Domain | None) -> GuestView:

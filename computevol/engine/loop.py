@@ -88,7 +88,10 @@ def _try_again(
     if not run.seen.failed and run.job.pause(error, failures):
         return True
     run.seen = retries.failed(
-        *(run.mapping, run.seen, step, error),
+        run.mapping,
+        run.seen,
+        step,
+        error,
         operation=run.job.operation,
         cancelled=run.call.cancelled.is_set(),
     )

@@ -72,13 +72,11 @@ def _attached_here(job: Job, found: Snapshot) -> Snapshot:
 
 
 def _host(job: Job, found: Snapshot) -> Snapshot:
-    novas = [m for each in scope.instances_here(found) for m in each.mappings]
-    infos = [each.on_host.connection for each in novas]
+    rows = [m for each in scope.instances_here(found) for m in each.mappings]
+    infos = [each.on_host.connection for each in rows]
     infos += [each.connection for each in found.attached_here]
-    host = gather.host(
-        *(job.host.snapshot(), found.domains.values(), found.mappings, infos),
-        with_devices=True,
-    )
+    port, domains = job.host.snapshot(), found.domains.values()
+    host = gather.host(port, domains, found.mappings, infos, with_devices=True)
     return replace(found, host=host)
 
 

@@ -49,7 +49,7 @@ from computevol.model.snapshot import (
     Evidence,
     HostState,
     Snapshot,
-    footprint_key,
+    paths_key,
 )
 from computevol.model.words import (
     NOBODY,
@@ -111,6 +111,6 @@ __all__ = [
     "Volume",
     "VolumeInfo",
     "as_uuid",
-    "footprint_key",
+    "paths_key",
     "replace",
 ]

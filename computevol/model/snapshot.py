@@ -12,7 +12,7 @@ from computevol.model.host import Device, HostPaths, Location
 from computevol.model.mapping import Mapping, NovaInstance
 
 
-def footprint_key(connection: ConnectionInfo, device: Device | None) -> str:
+def paths_key(connection: ConnectionInfo, device: Device | None) -> str:
     """What a connect recorded can tell two volumes at one address apart."""
     recorded = sorted(device.info.items()) if device else []
     return f"{connection.key} {recorded}"
@@ -26,8 +26,8 @@ class HostState:
     resolved: abc.Mapping[str, str] = field(default_factory=dict)
     #: By connection key: what it means here, or why it cannot be used.
     locations: abc.Mapping[str, Location | str] = field(default_factory=dict)
-    #: By ``footprint_key``.
-    footprints: abc.Mapping[str, HostPaths] = field(default_factory=dict)
+    #: By ``paths_key``.
+    paths: abc.Mapping[str, HostPaths] = field(default_factory=dict)
     #: Connection info for each device and mount, if they were listed.
     devices: tuple[ConnectionInfo, ...] = ()
 
@@ -48,7 +48,7 @@ class HostState:
             self.locations[connection.key], str
         ):
             return HostPaths()
-        return self.footprints[footprint_key(connection, device)]
+        return self.paths[paths_key(connection, device)]
 
     def of(self, mapping: Mapping) -> HostPaths:
         on_host = mapping.on_host

@@ -103,11 +103,9 @@ def _novas_details_hold(
     mapping: Mapping, evidence: Evidence, attachments: Sequence[Attachment]
 ) -> bool:
     """Whether Nova's stored details are known to mean the volume here."""
-    host, domain, info = (
-        evidence.host,
-        evidence.domain,
-        mapping.on_host.connection,
-    )
+    host = evidence.host
+    domain = evidence.domain
+    info = mapping.on_host.connection
     if info is None:
         return False
     if host.location(info).source:

@@ -40,7 +40,7 @@ class FakeAttachment:
     connection: ConnectionInfo | None = None
 
 
-@dataclasses.dataclass(eq=False, kw_only=True)
+@dataclasses.dataclass(eq=False)
 class VolumeRecord:
     id: str
     storage: Storage

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import enum
 import fnmatch
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from computevol.model.errors import ComputeVolError, Unanswered, Unavailable
+from computevol.model.words import Word
 from computevol.testing._clock import FakeClock
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Crash(BaseException):
     """The manager's process died here. Catch it, and go on as at a restart."""
 
 
-class Fault(enum.StrEnum):
+class Fault(Word):
     """How a call fails."""
 
     #: It fails, and has no effect.

@@ -244,5 +244,5 @@ def _fixed_source(protocol: str, data: Mapping[str, Any]) -> Source:
         kind="network",
         name=data["name"],
         protocol="rbd",
-        hosts=tuple(zip(data["hosts"], data["ports"], strict=True)),
+        hosts=tuple(zip(data["hosts"], data["ports"])),
     )

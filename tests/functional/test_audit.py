@@ -77,7 +77,7 @@ def test_repair_leaves_a_deleted_volumes_disk_in_a_running_guest(
     assert result.outcome == "failed"
     assert "person must choose" in result.message
     assert guest.has_disk(volume)
-    mend("volume-gone")
+    mend("volume-gone", proven=False)
     assert places(guest, volume) == NOWHERE
 
 

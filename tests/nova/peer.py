@@ -152,10 +152,12 @@ class Operator:
     def __call__(self, *arguments):
         return Command(None).json(*self.options, *arguments)
 
-    def follow(self, finding):
-        """Run the suggested command as it was printed."""
+    def follow(self, finding, *, proven=True):
+        """Run the suggested command as it was printed, or in earnest."""
         program, *words = shlex.split(finding["next_command"])
         assert program == "computevol"
+        if not proven:
+            words.remove("--dry-run")
         return Command(None).json(*words, *["--yes"] * ("repair" in words))
 
     def manager(self, **options):

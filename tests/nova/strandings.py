@@ -17,6 +17,8 @@ class Stranding:
     ends: str = "detached"
     #: What ``audit --all-hosts`` calls it, if that differs.
     from_afar: str | None = None
+    #: If not, the advice is a dry run, which a person then runs in earnest.
+    proven: bool = True
 
 
 def attach_dies(after):
@@ -132,6 +134,7 @@ STRANDINGS = {
         (1, 1, 1, [], [], None),
         "volume-gone",
         verb="volume-detach",
+        proven=False,
         from_afar="attachment-gone",
     ),
     "reply-lost": Stranding(

@@ -51,7 +51,7 @@ def test_the_suggested_command(stranded, server, volume, operator, mended):
     assert (audit.code, audit.row["finding"]) == (4, stranded.finding)
     assert audit.row["volume_id"] == volume
     assert f" {stranded.verb} {server.id} " in audit.row["next_command"]
-    run = operator.follow(audit.row)
+    run = operator.follow(audit.row, proven=stranded.proven)
     assert run.code == 0, run.stderr
     mended(stranded.ends)
 

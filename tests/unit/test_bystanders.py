@@ -191,3 +191,37 @@ def test_another_holders_failed_detach_is_no_finding_here():
     cloud.cinder.reset_status(volume, "detaching")
 
     assert cloud.manager().audit() == []
+
+
+def test_a_restored_mapping_leaves_the_image_services_device(
+    cloud, manager, guest
+):
+    volume = cloud.create_volume("iscsi")
+    manager.attach(guest.id, volume)
+    backup = cloud.host()._store._rows
+    manager.detach(guest.id, volume)
+    connect_for(cloud, None, volume)
+    cloud.host()._store._rows = backup
+
+    manager.repair()
+    manager.detach(guest.id, volume)
+
+    assert devices(cloud) == [volume]
+    assert len(cloud.cinder.attachments(volume)) == 1
+    assert manager.mappings(debts=True) == []
+
+
+def test_the_last_copy_of_a_deleted_volume_is_left_to_a_person(
+    cloud, manager, guest
+):
+    volume = cloud.create_volume("nfs")
+    made = manager.attach(guest.id, volume).mapping.attachment_id
+    cloud.cinder.delete_attachment(made)
+    cloud.cinder.delete_volume(volume)
+
+    (finding,) = manager.audit()
+    manager.repair()
+
+    assert finding.name == "volume-gone"
+    assert finding.next_command.endswith(f"{volume} --dry-run")
+    assert guest.has_disk(volume)

@@ -311,10 +311,8 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(mapping: Mapping) -> dict[str, Any]:
-    columns, details = (
-        _ITSELF.columns.dump(mapping),
-        _ITSELF.details.dump(mapping),
-    )
+    columns = _ITSELF.columns.dump(mapping)
+    details = _ITSELF.details.dump(mapping)
     for part in _PARTS:
         record = getattr(mapping, part.name)
         columns |= part.columns.dump(record)

@@ -13,6 +13,7 @@ from computevol.model import Evidence, Mapping, Observation, Project, replace
 from computevol.model.errors import ComputeVolError, Taken
 from computevol.policy import outcome
 from computevol.policy.admission import attach as admission
+from computevol.policy.admission import device_names
 from computevol.policy.admission.attach import AttachRequest
 from computevol.policy.admission.common import current
 from computevol.policy.outcome import Report
@@ -43,11 +44,9 @@ def with_names(
     """Each volume's own job retries, and reports, what fails here."""
     if len(set(ids)) > 1:
         with contextlib.suppress(ComputeVolError):
-            siblings, domain = (
-                gather.siblings(job),
-                job.guest.look(job.instance_id),
-            )
-            return admission.with_names(asked, ids, domain, siblings)
+            siblings = gather.siblings(job)
+            domain = job.guest.look(job.instance_id)
+            return device_names.planned(asked, ids, domain, siblings)
     return asked
 
 
@@ -105,7 +104,7 @@ def _record_with_name(
     assert guest is not None
     lost: set[str | None] = set()
     while True:
-        run.mapping = admission.with_device_name(
+        run.mapping = device_names.chosen(
             asked, unnamed, guest, siblings, lost
         )
         try:

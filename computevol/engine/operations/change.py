@@ -74,7 +74,7 @@ def refresh(fenced: str | None, job: Job) -> Report:
     if mapping.goal is Goal.GONE:
         loop.go(Run(job, stored, mapping))
         raise admission.refresh_overtaken(mapping)
-    if idle := admission.not_connected(mapping, "it gets new details"):
+    if idle := admission.not_connected(mapping, "it gets new connection info"):
         return idle
     if fenced:
         mapping = admission.fencing(mapping, fenced, gather.everywhere(job))

@@ -112,10 +112,8 @@ def _release(job: Job, case: Case) -> Report:
 
 
 def _restore(job: Job, case: Case) -> Report:
-    stored, seen = (
-        case.stored,
-        Observation(stuck_status=case.problem.stuck_status),
-    )
+    stored = case.stored
+    seen = Observation(stuck_status=case.problem.stuck_status)
     mapping = policy.restore(stored) if stored else _rebuilt(job)
     run = Run(job, stored, mapping, seen)
     end = common.start(run)

@@ -11,7 +11,6 @@ from computevol.model import (
     Domain,
     Evidence,
     Goal,
-    GuestView,
     Mapping,
     NewVolume,
     Observation,
@@ -73,20 +72,6 @@ class AttachRequest:
     @property
     def moving_from(self) -> str | None:
         return self.move.host if self.move else None
-
-
-def with_names(
-    asked: AttachRequest,
-    ids: Sequence[str],
-    domain: Domain | None,
-    siblings: Sequence[Mapping],
-) -> AttachRequest:
-    """A name for each new volume, so that they come in the order asked."""
-    taken = naming.names_in_use(domain, siblings)
-    free = naming.free_names(asked.options.disk_bus or "virtio", taken)
-    known = {each.volume_id for each in siblings if not each.release_pending}
-    new = (each for each in dict.fromkeys(ids) if each not in known)
-    return replace(asked, planned_names=tuple(zip(new, free)))
 
 
 def created_before(
@@ -228,8 +213,8 @@ def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
         for each in evidence.attachments or ()
         if each.instance_id == mapping.instance_id and each.here
     ]
-    details = [each.connection for each in mine if each.connection]
-    judged = adoption.judge_disks(mapping, evidence, details)
+    infos = [each.connection for each in mine if each.connection]
+    judged = adoption.judge_disks(mapping, evidence, infos)
     for found in judged:
         if found.connection and found.verdict is Verdict.OURS:
             own = next(a for a in mine if a.connection == found.connection)
@@ -329,9 +314,8 @@ def leaves_reserved(asked: AttachRequest, mapping: Mapping) -> bool:
 
 
 def asks_for_more(asked: AttachRequest, mapping: Mapping) -> bool:
-    higher = _LOWEST_FIRST.index(asked.goal) > _LOWEST_FIRST.index(
-        mapping.goal
-    )
+    rank = _LOWEST_FIRST.index
+    higher = rank(asked.goal) > rank(mapping.goal)
     return higher or bool(asked.move and asked.move.fenced)
 
 
@@ -381,41 +365,3 @@ def _upgraded(
     request = replace(request, availability_zone=zone)
     mapping = replace(mapping, request=request, disk=disk)
     return _with_options(mapping, asked.options)
-
-
-def with_device_name(
-    asked: AttachRequest,
-    mapping: Mapping,
-    guest: GuestView,
-    siblings: Iterable[Mapping],
-    lost: set[str | None],
-) -> Mapping:
-    """``lost`` are the names that another request has recorded first."""
-    domain, disk = guest.domain, mapping.disk
-    others = [each for each in siblings if each.uuid != mapping.uuid]
-    taken = naming.names_in_use(domain, others) | set(filter(None, lost))
-    if disk.device_name:
-        arrived = guest.names_disk or any(
-            each.serial == disk.serial
-            for each in (domain.disks if domain else ())
-        )
-        if lost or (disk.device_name in taken and not arrived):
-            raise _name_in_use(disk.device_name)
-        return mapping
-    if lost and common.current(others, mapping):
-        raise _name_in_use("that name")
-    planned = dict(asked.planned_names)
-    name = planned.get(mapping.volume_id)
-    if name is None or name in taken:
-        taken |= set(planned.values())
-        name = next(
-            naming.free_names(disk.bus, taken, root=disk.boot_index == 0)
-        )
-    return mapping.named(name)
-
-
-def _name_in_use(name: str) -> Conflict:
-    return Conflict(
-        f"the instance already has a disk at {name}; choose another device "
-        "name, or leave it out"
-    )

@@ -58,10 +58,8 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     notes = []
     kinds = [k for k in KINDS if k.of_pair and (k.from_afar or not afar)]
     for pair in pairs.in_scope():
-        instance, domain = (
-            pair.instance,
-            snapshot.domains.get(pair.instance_id),
-        )
+        instance = pair.instance
+        domain = snapshot.domains.get(pair.instance_id)
         if instance and (work := nova.at_work(instance, domain)):
             notes.append(f"instance {instance.id} is not judged: {work}")
         elif (pair.mappings or not blind) and (case := _first(kinds, pair)):

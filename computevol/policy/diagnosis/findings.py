@@ -295,7 +295,7 @@ def volume_gone(pair: Pair) -> Problem | None:
         return None
     root = pair.mapping.disk.boot_index == 0
     if pair.guest.uses or (root and pair.guest.domain):
-        return Problem(command=_command("volume-detach", pair))
+        return _detach(pair, "")
     return Problem(remedy=Remedy.RELEASE)
 
 

@@ -78,6 +78,7 @@ def crowded_host(folder, count, protocol="iscsi"):
             goal=Goal.ATTACHED,
             state=State.ATTACHED,
             cinder={"attachment_id": str(uuid.UUID(int=n))},
+            disk={"serial": volume, "alias": f"ua-{volume}"},
             on_host=OnHost(details, parts.host.describe(details), device),
         )
         parts.store.add(row)
@@ -106,6 +107,7 @@ def crowded_host(folder, count, protocol="iscsi"):
     ]
     cinder = types.SimpleNamespace(
         all_attachments=lambda call, **filters: attachments,
+        check=parts.cinder.check,
         all_volumes=lambda call, status: (),
     )
     guest = types.SimpleNamespace(domains=lambda: domains)

@@ -156,7 +156,7 @@ def test_a_bare_reservation_goes_only_by_name(cloud, manager, mend, volume):
     cloud.create_attachment(volume, str(uuid.uuid4()))
     assert manager.audit() == []  # nothing ties it to this host
     assert [r.outcome for r in manager.repair(volume_id=volume)] == ["failed"]
-    mend("unmapped-attachment", "--volume", volume)
+    mend("unmapped-attachment", "--volume", volume, proven=False)
     assert cloud.status(volume) == "available"
 
 

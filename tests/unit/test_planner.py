@@ -40,6 +40,9 @@ from computevol.policy import attachments, planner
 from tests.mappings import edit, new_mapping
 
 MOST_STEPS = 36
+#: The quick tests take one start in so many. A prime, so that no list of
+#: worlds keeps step with it.
+SAMPLE = 7
 IN_DOUBT_UNTIL = 100.0
 DISK = Disk(target="vdb")
 FOREIGN = Disk(target="vdc")
@@ -308,7 +311,7 @@ def check(row, world, known, failing=None):
 
 
 @functools.cache
-def walks_from(state, goal):
+def walks_from(state, goal, every):
     """How many there are, the longest, and the steps that they take."""
     facts = list(LOOKS)[:3]
     knowledge = [
@@ -321,7 +324,8 @@ def walks_from(state, goal):
         asked = flags.get("request", {})
         if "refresh" in asked and goal in (Goal.GONE, Goal.RESERVED):
             continue  # letting go clears it
-        for row, world in starts(state, goal, flags):
+        some = itertools.islice(starts(state, goal, flags), 0, None, every)
+        for row, world in some:
             # Whatever was known came from a look, with its effect on the row.
             looked = take(Step.LOOK_AT_CINDER, row, world)[0]
             for known in knowledge:
@@ -336,22 +340,25 @@ def walks_from(state, goal):
     return walks, longest, reached
 
 
+@pytest.mark.parametrize(
+    "every", [SAMPLE, pytest.param(1, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(("state", "goal"), PLACES)
 def test_every_start_keeps_the_rules_and_comes_to_rest(
-    state, goal, record_property
+    state, goal, every, record_property
 ):
-    walks, longest, _ = walks_from(state, goal)
+    walks, longest, _ = walks_from(state, goal, every)
 
     record_property("walks", walks)
     record_property("longest walk", longest)
-    assert walks > 1000
+    assert walks > 1000 / every
 
 
 def test_the_walks_reach_every_step():
     missing = set(Step)
     for state, goal in PLACES:
         if missing:
-            missing -= walks_from(state, goal)[2]
+            missing -= walks_from(state, goal, SAMPLE)[2]
 
     assert missing == set()
 

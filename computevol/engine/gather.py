@@ -28,6 +28,7 @@ from computevol.model.errors import (
     Unavailable,
 )
 from computevol.policy import adoption, transitions, usage
+from computevol.policy import attachments as policy
 from computevol.policy.admission import common
 
 
@@ -94,6 +95,10 @@ def attachments(
             job.call, volume_id, project, other_host=other_host
         )
     )
+
+
+def with_fenced_attachments(job: Job, mapping: Mapping, host: str) -> Mapping:
+    return policy.fencing(mapping, attachments(job, mapping, host))
 
 
 def host(

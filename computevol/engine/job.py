@@ -46,6 +46,8 @@ class Job:
         self.host, self.guest = parts.host, parts.guest
         self.instance_id, self.volume_id = instance_id, volume_id
         self.dry_run, self.force = dry_run, force
+        #: Whether the work is what an end user has asked for.
+        self.for_user = call.auth is not None
         self._locks = contextlib.ExitStack()
         self._locked: set[str] = set()
         self._export_locks = contextlib.ExitStack()
@@ -55,9 +57,12 @@ class Job:
     def about(self, mapping: Mapping) -> Job:
         """A job with the same caller and deadline, for another mapping."""
         ids = (mapping.instance_id, mapping.volume_id)
-        return Job(
+        other = Job(
             self.parts, self.call, self.operation, *ids, dry_run=self.dry_run
         )
+        # That request was somebody's who had the right, unless it is marked.
+        other.for_user = self.for_user and mapping.request.forbidden
+        return other
 
     def __enter__(self) -> Job:
         return self

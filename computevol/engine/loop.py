@@ -80,8 +80,8 @@ def _try_again(
     run: Run, step: Step, error: ComputeVolError, failures: int
 ) -> bool:
     LOG.debug("%s: %s: %s", run.mapping.volume_id, step.value, error)
-    for_user = run.call.auth is not None
-    if kept := retries.must_record(run.mapping, error, for_user=for_user):
+    mapping, stored, user = run.mapping, run.stored, run.job.for_user
+    if kept := retries.must_record(mapping, stored, error, for_user=user):
         run.mapping = kept
         run.write_quietly()
     run.seen = retries.unsure(run.seen)

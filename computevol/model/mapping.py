@@ -47,7 +47,8 @@ class DeleteVolume(enum.Enum):
 
 @dataclass(frozen=True)
 class Fence:
-    """A host that the caller says is down, and its attachments on record."""
+    """A host that the caller says is down, and the attachments that it had
+    then. It may come back, and any that it makes later are its own."""
 
     host: str
     attachment_ids: tuple[str, ...] = ()
@@ -276,8 +277,13 @@ class Mapping:
 
     def letting_go(self, goal: Goal) -> Mapping:
         """The mapping once a goal of ``gone`` or ``reserved`` is asked for."""
-        unwanted = goal is Goal.GONE and self.origin.unused
-        delete = DeleteVolume.YES if unwanted else self.request.delete_volume
+        delete = self.request.delete_volume
+        if goal is Goal.GONE and self.origin.unused and not delete:
+            # If its attachment has gone, the record may be older than a use.
+            held = self.cinder.attachment_id is not None
+            delete = (
+                DeleteVolume.IF_STILL_ATTACHED if held else DeleteVolume.YES
+            )
         return replace(
             self,
             goal=goal,

@@ -9,6 +9,7 @@ from computevol.model import (
     ConnectionInfo,
     DeleteVolume,
     Fact,
+    Fence,
     Goal,
     HostState,
     Mapping,
@@ -71,6 +72,20 @@ def to_complete(mapping: Mapping, seen: Observation) -> Attachment | None:
     if seen.stuck_status in ("attaching", "reserved"):
         return seen.find(mapping.cinder.attachment_id)
     return None
+
+
+def fencing(mapping: Mapping, listed: Iterable[Attachment]) -> Mapping:
+    """The fence, with the attachments that Cinder shows on its host now."""
+    if (fence := mapping.request.fence) is None:
+        return mapping
+    there = [
+        each.id
+        for each in listed
+        if (each.instance_id, each.host) == (mapping.instance_id, fence.host)
+    ]
+    ids = tuple(dict.fromkeys([*fence.attachment_ids, *there]))
+    request = replace(mapping.request, fence=Fence(fence.host, ids))
+    return replace(mapping, request=request)
 
 
 def to_fence(mapping: Mapping, seen: Observation) -> list[Attachment]:
@@ -225,6 +240,7 @@ def drop_missing(
         left = cinder.export_may_remain or bool(mapping.on_host.connection)
         cinder = replace(cinder, attachment_id=None, export_may_remain=left)
     elif cinder.attachment_id and mine is None:
+        mapping = mapping.in_use()  # it may have been, if the record is stale
         seen = replace(seen, attachment_was_gone=True)
         if mapping.swap.old_volume_id:
             # The record may be stale, and the volume hold other data by now.

@@ -168,9 +168,9 @@ def _attachment(mapping: Mapping, found: Attachment) -> Verdict:
     # Another host's is among the extra ones only once that host is fenced.
     if found.id in mapping.cinder.extra_attachment_ids:
         return Verdict.OURS
-    if fence := mapping.request.fence:
-        known = found.host is None and found.id in fence.attachment_ids
-        if not found.here and (known or found.host == fence.host):
+    fence = mapping.request.fence
+    if fence and found.id in fence.attachment_ids:
+        if not found.here and found.host in (None, fence.host):
             return Verdict.OURS
     if found.connected and found.here is False:
         return Verdict.ANOTHERS

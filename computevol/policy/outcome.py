@@ -120,7 +120,7 @@ def conclude(
     if problem and (reached or now is None):
         return failed(problem, now)
     if reached:
-        idle = set(end.steps) <= {Step.SETTLE, Step.UNLOCK}
+        idle = set(end.steps) <= {Step.SETTLE, Step.UNLOCK, Step.FENCE}
         same = idle and was is not None and was.at_rest and was.goal is goal
         return Report(words.already if same else words.done, now)
     if now and now.request.forbidden and end.error:

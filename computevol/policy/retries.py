@@ -44,11 +44,16 @@ def tries_to_reserve(mapping: Mapping) -> int:
 
 
 def must_record(
-    mapping: Mapping, error: ComputeVolError, *, for_user: bool
+    mapping: Mapping,
+    stored: Mapping | None,
+    error: ComputeVolError,
+    *,
+    for_user: bool,
 ) -> Mapping | None:
     """The mapping, if the failure has left something that a crash must not
     forget: a call that may yet land, or that Cinder has refused a user."""
-    if isinstance(error, Forbidden) and for_user:
+    left_open = stored is not None and stored.has_work
+    if isinstance(error, Forbidden) and for_user and left_open:
         request = replace(mapping.request, forbidden=True)
         return replace(mapping, request=request)
     return mapping if isinstance(error, Unanswered) else None

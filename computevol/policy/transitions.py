@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from computevol.model import (
     Disk,
     Fact,
+    Fence,
     Goal,
     Mapping,
     Observation,
@@ -74,6 +75,16 @@ def given_up(mapping: Mapping, seen: Observation) -> Change:
     ), seen
 
 
+def refresh_called_off(mapping: Mapping, seen: Observation) -> Change:
+    problem = Conflict(
+        "the guest was started during the refresh, and keeps its old "
+        "connection; stop it, and refresh again"
+    )
+    request = replace(mapping.request, refresh=False, fence=None)
+    mapping = replace(mapping, state=State.ATTACHING, request=request)
+    return mapping, replace(seen, problem=problem)
+
+
 def kept_waiting(mapping: Mapping, seen: Observation) -> Change:
     """The guest has not let go of the disk."""
     left = seen.guest is not None and seen.guest.definition_lacks_disk
@@ -95,11 +106,12 @@ def took_over(mapping: Mapping, seen: Observation) -> Change:
     return replace(mapping, request=request, cinder=cinder), seen
 
 
-def to_fence(theirs: Iterable[Mapping]) -> list[Mapping]:
+def to_fence(fence: Fence, theirs: Iterable[Mapping]) -> list[Mapping]:
     """The fenced host's mappings, such that it cleans up when it returns."""
     marked = []
     for old in theirs:
-        if not old.request.fenced:
+        known = set(old.attachment_ids) <= set(fence.attachment_ids)
+        if known and not old.request.fenced:
             new = old.fenced()
             # It will not find the attachment that a failed connect left.
             if old.cinder.unanswered_create is UnansweredCreate.CONNECT:

@@ -151,15 +151,31 @@ def may_have_readers(mapping: Mapping, seen: Observation) -> bool:
     return mapping.state is State.RELEASING and unproven
 
 
+def at_address(
+    mapping: Mapping, domains: Iterable[Domain], host: HostState
+) -> list[tuple[Domain, Disk | None]]:
+    """The users of the volume's own paths, and not only of its mount."""
+    found = replace(host.of(mapping), mount=None)
+    return list(_users(mapping, found, domains, host))
+
+
 def readers(
     mapping: Mapping,
     others: Iterable[Mapping],
     domains: Iterable[Domain],
     host: HostState,
+    attached_here: Iterable[Attachment] | None,
 ) -> tuple[str, ...]:
-    """The domains that may be reading this very volume: not only its mount,
-    nor a LUN whose address has since gone to another volume."""
+    """The domains that may be reading this very volume, and not a LUN whose
+    address has since gone to another. None: Cinder tells only an admin."""
     found = replace(host.of(mapping), mount=None)
+    if attached_here is not None and not any(
+        each.volume_id != mapping.volume_id
+        and host.at(each.connection).paths & found.paths
+        for each in attached_here
+    ):
+        # A mapping may be stale, and a swapped disk keeps its first serial.
+        return tuple(d.id for d, _ in at_address(mapping, domains, host))
     for other in others:
         same = other.on_host.location == mapping.on_host.location
         if other.volume_id != mapping.volume_id and same:

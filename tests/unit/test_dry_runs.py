@@ -55,3 +55,18 @@ def test_a_detach(fake_cloud, fake_manager, fake_guest, fake_volume, cause):
 
     assert planned.error is not None
     assert str(planned.error) in str(real.error)
+
+
+def test_a_detach_just_after_a_pivot(
+    fake_cloud, fake_manager, fake_guest, fake_volume
+):
+    new = fake_cloud.create_volume()
+    fake_manager.attach(fake_guest.id, fake_volume)
+    fake_cloud.fail("guest.end_copy", "crash-after")
+    with pytest.raises(Crash):
+        fake_manager.swap(fake_guest.id, fake_volume, new)
+
+    result = fake_manager.detach(fake_guest.id, new, dry_run=True)
+
+    assert "unplug" in result.message
+    assert fake_guest.has_disk(new)

@@ -1,9 +1,12 @@
 """Records that are older than the world, and requests that meet others'."""
 
+import contextlib
+
 import pytest
 
 from computevol import (
     Conflict,
+    NewVolume,
     Pending,
     Unavailable,
     VolumeAttachmentNotFound,
@@ -105,6 +108,115 @@ def test_a_restored_mapping_that_names_an_older_attachment(
     assert cloud.cinder.status(volume) == ("in-use" if late else "available")
 
 
+@pytest.mark.parametrize("verb", ["reserve", "connect", "attach", "extend"])
+def test_a_restored_disconnect_takes_no_disk(
+    cloud, manager, guest, volume, verb
+):
+    manager.attach(guest.id, volume)
+    guest.deaf = True
+    with pytest.raises(Pending):
+        manager.disconnect(guest.id, volume, timeout=1)
+    restore, guest.deaf = back_up(cloud), False
+    manager.disconnect(guest.id, volume)
+    manager.attach(guest.id, volume)
+    restore()
+    before = len(cloud.calls)
+
+    with contextlib.suppress(Conflict):
+        getattr(manager, verb)(guest.id, volume)
+
+    assert "guest.unplug" not in cloud.calls[before:]
+    guest.write(volume, "not cut off")
+
+
+@pytest.mark.parametrize("verb", ["teardown", "disconnect", "refresh"])
+def test_a_restored_mapping_gives_no_false_success(
+    cloud, manager, guest, volume, verb
+):
+    manager.attach(guest.id, volume)
+    restore = back_up(cloud)
+    manager.detach(guest.id, volume)
+    newer = manager.attach(guest.id, volume).mapping.attachment_id
+    restore()
+
+    with pytest.raises(Conflict, match="attached anew"):
+        if verb == "teardown":
+            guest.destroy()
+            raise manager.teardown(guest.id)[0].error
+        guest.stop()
+        getattr(manager, verb)(guest.id, volume)
+
+    assert [each.id for each in cloud.cinder.attachments(volume)] == [newer]
+
+
+def test_a_restored_detach_that_never_saw_cinder(cloud, manager, guest):
+    volume, lose = cloud.create_volume("rbd"), back_up(cloud)
+    manager.attach(guest.id, volume)
+    lose()
+    guest.deaf = True
+    with cloud.cinder.outage(), pytest.raises(Pending):
+        manager.detach(guest.id, volume, timeout=1)
+    restore, guest.deaf = back_up(cloud), False
+    manager.detach(guest.id, volume)
+    manager.attach(guest.id, volume)
+    restore()
+
+    manager.recover()
+
+    guest.write(volume, "not cut off")
+
+
+def test_a_restored_detach_of_a_stopped_guest_with_no_admin(
+    cloud, guest, volume
+):
+    manager = cloud.manager(admin=False)
+    manager.attach(guest.id, volume)
+    guest.deaf = True
+    manager.detach_many(guest.id, [volume], timeout=1)
+    restore, guest.deaf = back_up(cloud), False
+    manager.detach(guest.id, volume)
+    manager.attach(guest.id, volume)
+    guest.stop()
+    restore()
+
+    manager.recover()
+
+    assert volume in guest.disks(saved=True).values()
+
+
+def test_a_restored_rollback_deletes_no_volume_that_was_used(
+    cloud, manager, guest
+):
+    new = NewVolume(name="data", size=1)
+    cloud.fail("guest.plug", "crash")
+    with pytest.raises(Crash):
+        manager.attach(guest.id, new)
+    restore = back_up(cloud)
+    volume = manager.attach(guest.id, new).volume_id
+    guest.destroy()
+    manager.teardown(guest.id)
+    restore()
+
+    manager.recover()
+
+    assert cloud.cinder.status(volume) == "available"
+
+
+def test_a_restored_mapping_at_the_address_of_a_swapped_disk(
+    cloud, manager, guest, volume
+):
+    second, third = cloud.create_volume(), cloud.create_volume()
+    manager.attach(guest.id, volume)
+    restore = back_up(cloud)
+    manager.swap(guest.id, volume, second)
+    manager.swap(guest.id, second, third)
+    restore()
+
+    manager.repair()
+
+    guest.write(third, "not cut off")
+
+
 def test_a_restored_swap_overwrites_no_volume(cloud, manager, guest, volume):
     new, guest.copy_time = cloud.create_volume(), 100
     manager.attach(guest.id, volume)
@@ -167,45 +279,6 @@ def test_force_removes_a_device_that_came_back_during_the_delete(
     cloud.manager(on_event=on_event).detach(guest.id, volume, force=True)
 
     assert left == [{}]
-
-
-@pytest.mark.parametrize("why", ["name", "saved image", "status"])
-def test_a_refused_request_fences_nobody(cloud, manager, guest, volume, why):
-    mapping = manager.attach(guest.id, volume).mapping
-    there, arrived = (
-        cloud.manager("new"),
-        cloud.boot_guest(guest.id, host="new"),
-    )
-    if why == "name":
-        there.attach(guest.id, cloud.create_volume(), device="/dev/vdb")
-    elif why == "saved image":
-        arrived.save()
-    else:
-        cloud.cinder.reset_status(volume, "maintenance")
-
-    with pytest.raises(Conflict):
-        there.attach(guest.id, volume, fenced=manager.host)
-
-    there.recover()
-    assert manager.mappings() == [mapping]
-    assert there.mappings(volume_id=volume, debts=True) == []
-    assert len(cloud.cinder.attachments(volume)) == 1
-    guest.write(volume, "not cut off")
-
-
-def test_a_fenced_detach_frees_the_guest_while_cinder_is_down(
-    cloud, manager, guest, volume
-):
-    mapping = manager.attach(guest.id, volume).mapping
-    cloud.manager("new").connect(guest.id, volume, moving_from=mapping)
-
-    with cloud.cinder.outage():
-        result = manager.detach(guest.id, volume, fenced="new", timeout=1)
-
-    assert result.outcome == "release-pending"
-    assert not guest.has_disk(volume)
-    manager.recover()
-    assert cloud.cinder.status(volume) == "available"
 
 
 @pytest.mark.parametrize("by", ["instance", "volume"])

@@ -33,9 +33,14 @@ def attach(asked: AttachRequest, job: Job) -> Report:
         gather.domain(job), gather.instance(job), siblings, everywhere
     )
     admission.check_instance(asked, blank, evidence)
-    if stored := current(siblings, blank):
+    stored = current(siblings, blank)
+    if stored is None:
+        return _first(asked, job, project, evidence)
+    if recover.review(job, stored):
         return _again(asked, job, stored, evidence)
-    return _first(asked, job, project, evidence)
+    if error := loop.go(recover.call_off(job, stored)).error:
+        raise error
+    return attach(asked, job)
 
 
 def with_names(
@@ -69,6 +74,8 @@ def _first(
             evidence = replace(evidence, attachments=listed)
             evidence = gather.for_adoption(job, mapping, evidence)
     mapping, seen = admission.first(asked, mapping, evidence)
+    if asked.fenced:
+        mapping = gather.with_fenced_attachments(job, mapping, asked.fenced)
     seen = replace(seen, guest=gather.view(job, mapping, evidence.domain))
     run = Run(job, None, mapping, seen)
     _record_with_name(asked, run, evidence.siblings)
@@ -84,6 +91,8 @@ def _again(
     mapping = admission.again(asked, stored, evidence)
     if mapping is None:
         return Report(words.already, stored)
+    if asked.fenced:
+        mapping = gather.with_fenced_attachments(job, mapping, asked.fenced)
     guest = gather.view(job, mapping, evidence.domain)
     run = Run(job, stored, mapping, Observation(guest=guest))
     if admission.leaves_reserved(asked, stored):

@@ -11,7 +11,7 @@ from computevol.model.errors import ComputeVolError
 from computevol.policy import outcome
 from computevol.policy.admission import change as admission
 from computevol.policy.admission import common as shared
-from computevol.policy.admission import nova
+from computevol.policy.admission import nova, resume
 from computevol.policy.outcome import Report
 
 
@@ -22,15 +22,28 @@ def missing(job: Job, like: Mapping) -> ComputeVolError:
     return shared.no_mapping(like)
 
 
+def _still_wanted(job: Job, stored: Mapping, *, named: bool) -> Mapping:
+    """Calls off a mapping that has been overtaken, and raises why."""
+    mapping = recover.review(job, stored, named=named)
+    if mapping is None:
+        end = loop.go(recover.call_off(job, stored))
+        raise end.error or resume.attached_anew(stored)
+    if mapping.goal is Goal.GONE:
+        loop.go(Run(job, stored, mapping))
+        raise admission.refresh_overtaken(mapping)
+    return mapping
+
+
 def extend(job: Job) -> Report:
     siblings, blank = common.lock_and_authorize(job), job.blank()
     shared.refuse_mid_swap(job.volume_id, siblings)
     stored = shared.wanted(siblings, blank)
     if stored is None:
         raise missing(job, blank)
-    if idle := admission.not_connected(stored, "it will see the size"):
+    mapping = _still_wanted(job, stored, named=False)
+    if idle := admission.not_connected(mapping, "it will see the size"):
         return idle
-    end = common.start(Run(job, stored, admission.extend(stored)))
+    end = common.start(Run(job, stored, admission.extend(mapping)))
     return outcome.of_extend(end, stored)
 
 
@@ -66,18 +79,13 @@ def refresh(fenced: str | None, job: Job) -> Report:
         mapping = admission.novas_to_refresh(
             blank, evidence.instance, siblings
         )
-    elif reviewed := recover.review(job, stored):
-        mapping = reviewed
     else:
-        end = loop.go(recover.call_off(job, stored))
-        return outcome.conclude(end, Goal.GONE, outcome.OTHER)
-    if mapping.goal is Goal.GONE:
-        loop.go(Run(job, stored, mapping))
-        raise admission.refresh_overtaken(mapping)
+        mapping = _still_wanted(job, stored, named=True)
     if idle := admission.not_connected(mapping, "it gets new connection info"):
         return idle
     if fenced:
         mapping = admission.fencing(mapping, fenced, gather.everywhere(job))
+        mapping = gather.with_fenced_attachments(job, mapping, fenced)
     if not mapping.request.refresh:
         mapping = _begin_refresh(
             job, mapping, evidence, fenced, adopt=not stored

@@ -16,7 +16,7 @@ from computevol.model.errors import (
     Stale,
     Unavailable,
 )
-from computevol.policy import outcome
+from computevol.policy import attachments, outcome
 from computevol.policy.admission import common as shared
 from computevol.policy.admission import detach as admission
 from computevol.policy.admission import unmapped
@@ -64,7 +64,7 @@ def _let_go(
     asked: DetachRequest, job: Job, stored: Mapping, goal: Goal
 ) -> Ending | None:
     """None if a newer attachment has taken the mapping's place."""
-    if len(shared.volumes_to_lock(stored)) > 1:
+    if len(shared.volumes_to_lock(stored)) > 1 and not job.dry_run:
         job.unlock()
         if (now := recover.relock(job, stored)) is None:
             raise Unavailable("the swap ended meanwhile; run this again")
@@ -75,11 +75,22 @@ def _let_go(
         if not stored.adopted:
             common.consult_nova(job, guest.domain)
     admission.check_not_root(stored, goal, guest)
-    mapping = recover.review(job, stored, named=bool(asked.attachment_id))
+    mapping = recover.review(
+        job, stored, named=admission.checks_first(asked, goal)
+    )
     if mapping is None:
         return None
     everywhere = gather.everywhere(job) if asked.fenced else ()
     mapping, seen = admission.let_go(asked, mapping, goal, guest, everywhere)
+    if asked.fenced:
+        with contextlib.suppress(Unavailable):  # claim looks again
+            listed = job.cinder.attachments(
+                job.brief_call,
+                mapping.volume_id,
+                mapping.volume.project,
+                other_host=asked.fenced,
+            )
+            mapping = attachments.fencing(mapping, listed)
     end = common.start(Run(job, stored, mapping, seen))
     if pivoted := admission.had_pivoted(stored, end):
         return _let_go(replace(asked, attachment_id=None), job, pivoted, goal)
@@ -151,7 +162,7 @@ def to_tear_down(job: Job) -> tuple[Mapping, ...]:
 
 
 def teardown(failed_build: bool, mapping: Mapping, job: Job) -> Report | None:
-    run = recover.reopen(job, mapping)
+    run = recover.reopen(job, mapping, named=True)
     if run is None:
         return None
     admission.check_undefined(gather.domain(job))

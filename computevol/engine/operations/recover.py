@@ -63,11 +63,13 @@ def relock(job: Job, mapping: Mapping, *, wait: bool = True) -> Mapping | None:
         mapping = now
 
 
-def reopen(job: Job, mapping: Mapping, *, wait: bool = True) -> Run | None:
+def reopen(
+    job: Job, mapping: Mapping, *, wait: bool = True, named: bool = False
+) -> Run | None:
     stored = relock(job, mapping, wait=wait)
     if stored is None:
         return None
-    current = review(job, stored)
+    current = review(job, stored, named=named)
     return Run(job, stored, current) if current else call_off(job, stored)
 
 
@@ -79,14 +81,17 @@ def review(
     job: Job, stored: Mapping, *, named: bool = False
 ) -> Mapping | None:
     """The mapping as things stand. None if it has a newer attachment."""
-    mapping = _beside_nova(job, stored)
-    if mapping is None or not resume.may_be_stale(stored, named=named):
+    mapping, asked = _beside_nova(job, stored), job.operation == "detach"
+    if mapping is None:
+        return None
+    if resume.only_the_guest_can_tell(mapping) and not asked:
+        return None if _is_defined_anew(job, mapping) else mapping
+    if not resume.may_be_stale(stored, named=named):
         return mapping
     try:
         return None if _is_replaced(job, mapping) else mapping
     except ComputeVolError:
-        asked = job.operation == "detach"
-        if not asked and resume.must_ask_cinder(mapping, _guest(job, mapping)):
+        if not asked and _is_defined_anew(job, mapping):
             raise
         return mapping
 
@@ -103,13 +108,18 @@ def _guest(job: Job, mapping: Mapping) -> GuestView:
     return gather.view(job, mapping, gather.domain(job))
 
 
+def _is_defined_anew(job: Job, mapping: Mapping) -> bool:
+    return resume.is_defined_anew(mapping, _guest(job, mapping))
+
+
 def _is_replaced(job: Job, mapping: Mapping) -> bool:
     volume_id, project = mapping.volume_id, mapping.volume.project
     listed = job.cinder.attachments(job.brief_call, volume_id, project)
     newer = resume.successors(mapping, listed)
-    return bool(newer) and resume.is_replaced(
-        newer, job.store.rows(volume_id=volume_id), _guest(job, mapping)
-    )
+    if not newer:
+        return False
+    stored = job.store.rows(volume_id=volume_id)
+    return resume.is_replaced(mapping, newer, stored, _guest(job, mapping))
 
 
 def _beside_nova(job: Job, stored: Mapping) -> Mapping | None:

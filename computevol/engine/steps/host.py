@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-
+from computevol import ports
 from computevol.engine import gather
 from computevol.engine.run import Run
 from computevol.engine.steps.action import Action
 from computevol.model import (
+    Attachment,
     Device,
     Domain,
     Fact,
     HostPaths,
+    HostState,
     Mapping,
     Neighbours,
     Observation,
@@ -33,8 +34,20 @@ def _domains(run: Run) -> list[Domain]:
     return found
 
 
-def _footprint(run: Run, mapping: Mapping) -> HostPaths:
+def _paths(run: Run, mapping: Mapping) -> HostPaths:
     return gather.host(run.host, mappings=[mapping]).of(mapping)
+
+
+def _attached_here(
+    run: Run, host: ports.Host, known: HostState
+) -> tuple[list[Attachment] | None, HostState]:
+    """This host's attachments, and where they lead. Only an admin is told."""
+    try:
+        here = list(run.cinder.all_attachments(run.call, here=True))
+    except ConfigurationError:
+        return None, known
+    infos = [each.connection for each in here]
+    return here, gather.host(host, connections=infos, known=known)
 
 
 def _whose_device(run: Run, mapping: Mapping) -> Verdict:
@@ -46,12 +59,9 @@ def _whose_device(run: Run, mapping: Mapping) -> Verdict:
         mapping, run.seen, found.of(mapping), evidence
     ):
         try:
-            with contextlib.suppress(ConfigurationError):  # we are no admin
-                here = list(run.cinder.all_attachments(run.call, here=True))
-                infos = [each.connection for each in here]
-                found = gather.host(host, connections=infos, known=found)
-                at = usage.attachments_at(mapping, stored, here, found)
-                evidence = replace(evidence, attachments=at)
+            here, found = _attached_here(run, host, found)
+            at = usage.attachments_at(mapping, stored, here or (), found)
+            evidence = replace(evidence, attachments=at)
         except Unavailable:
             if mapping.state is not State.DETACHING:
                 raise
@@ -99,8 +109,12 @@ class LookAtNeighbours(Action):
         others = usage.at_same_address(
             mapping, run.store.rows(host=mapping.host)
         )
-        found = gather.host(run.host.snapshot(), domains, [mapping, *others])
-        return usage.readers(mapping, others, domains, found)
+        host = run.host.snapshot()
+        found = gather.host(host, domains, [mapping, *others])
+        if not usage.at_address(mapping, domains, found):
+            return ()
+        here, found = _attached_here(run, host, found)
+        return usage.readers(mapping, others, domains, found, here)
 
 
 class Connect(Action):
@@ -195,7 +209,7 @@ def disconnect_for_neighbours(run: Run) -> None:
     others = run.seen.neighbours.mappings
     for other in usage.may_know_a_device(run.mapping, others):
         with run.job.lock_connection(other):
-            found = _footprint(run, other)
+            found = _paths(run, other)
             if found.connected and not found.mount:
                 if _whose_device(run, other) is Verdict.OURS:
                     _disconnect(run, other)

@@ -51,13 +51,7 @@ class CallOff(InMemory):
     step = Step.CALL_OFF
 
     def changes(self, mapping: Mapping, seen: Observation) -> Change:
-        problem = Conflict(
-            "the guest was started during the refresh, and keeps its old "
-            "connection; stop it, and refresh again"
-        )
-        request = replace(mapping.request, refresh=False)
-        mapping = replace(mapping, state=State.ATTACHING, request=request)
-        return mapping, replace(seen, problem=problem)
+        return transitions.refresh_called_off(mapping, seen)
 
 
 class Fence(Action):
@@ -72,7 +66,7 @@ class Fence(Action):
             volume_id=mapping.volume_id,
         )
         try:
-            for each in transitions.to_fence(theirs):
+            for each in transitions.to_fence(fence, theirs):
                 run.store.save(each)
         except Stale as error:
             raise Stale(

@@ -73,6 +73,10 @@ class AttachRequest:
     def moving_from(self) -> str | None:
         return self.move.host if self.move else None
 
+    @property
+    def fenced(self) -> str | None:
+        return self.move.host if self.move and self.move.fenced else None
+
 
 def created_before(
     asked: AttachRequest, siblings: Iterable[Mapping]
@@ -219,8 +223,11 @@ def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
         if found.connection and found.verdict is Verdict.OURS:
             own = next(a for a in mine if a.connection == found.connection)
             mapping = adoption.adopt(mapping, evidence, [own]).mapping
+            # A reservation is asked for, and the guest has more than that.
+            keep = mapping.goal is Goal.RESERVED
             return replace(
                 mapping,
+                goal=Goal.ATTACHED if keep else mapping.goal,
                 request=replace(mapping.request, rollback_to=None),
                 cinder=replace(mapping.cinder, attachment_id=own.id),
             )
@@ -316,7 +323,7 @@ def leaves_reserved(asked: AttachRequest, mapping: Mapping) -> bool:
 def asks_for_more(asked: AttachRequest, mapping: Mapping) -> bool:
     rank = _LOWEST_FIRST.index
     higher = rank(asked.goal) > rank(mapping.goal)
-    return higher or bool(asked.move and asked.move.fenced)
+    return higher or bool(asked.fenced)
 
 
 def again(
@@ -324,7 +331,7 @@ def again(
 ) -> Mapping | None:
     """The start of an instance that has a mapping: go on with it, raise its
     goal, or check it. None if a reservation is all that is asked."""
-    options, fenced = asked.options, asked.move and asked.move.fenced
+    options, fenced = asked.options, asked.fenced
     upgrade = leaves_reserved(asked, mapping)
     # Cinder's attachment is read-only too.
     if not upgrade or (mapping.disk.read_only and options.read_only is False):

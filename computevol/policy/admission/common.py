@@ -78,7 +78,9 @@ def fence(
     ]
     if carried and carried.attachment_id:
         known.append(carried.attachment_id)
-    return Fence(host, tuple(known))
+    if (earlier := mapping.request.fence) and earlier.host == host:
+        known += earlier.attachment_ids
+    return Fence(host, tuple(dict.fromkeys(known)))
 
 
 def detach_to_finish_first(

@@ -46,6 +46,12 @@ def _is_named(asked: DetachRequest, mapping: Mapping) -> bool:
     return asked.attachment_id in (None, *mapping.attachment_ids)
 
 
+def checks_first(asked: DetachRequest, goal: Goal) -> bool:
+    """Whether Cinder is asked beforehand if the mapping's attachment is the
+    current one. A plain detach means any, and learns that from its delete."""
+    return asked.attachment_id is not None or goal is not Goal.GONE
+
+
 def may_have_missed(asked: DetachRequest, end: Ending) -> bool:
     """Whether the mapping may have named an older attachment than Cinder's."""
     return end.seen.attachment_was_gone and asked.attachment_id is None
@@ -59,7 +65,14 @@ def may_be_more(
 ) -> bool:
     """Whether the volume is to be looked for beyond the store's mappings."""
     known = any(_is_named(asked, each) for each in meant) and not replaced
-    return not known and not any(end.stored for end in ends)
+    # Cinder could not be read when the host was fenced.
+    unfenced = asked.fenced is not None and any(
+        (each.instance_id, each.host)
+        == (end.mapping.instance_id, asked.fenced)
+        for end in ends
+        for each in end.seen.attachments or ()
+    )
+    return (unfenced or not known) and not any(end.stored for end in ends)
 
 
 def may_be_in_nova(asked: DetachRequest, ends: list[Ending]) -> bool:
@@ -116,7 +129,8 @@ def let_go(
 def had_pivoted(before: Mapping, end: Ending) -> Mapping | None:
     """If a swap turns out to be done, it is the guest's disk that is meant."""
     swapped = before.swap.old_volume_id and end.mapping.goal is Goal.ATTACHED
-    return end.stored if swapped else None
+    now = end.mapping if end.dry_run else end.stored
+    return now if swapped else None
 
 
 def decisive(ends: list[Ending]) -> Ending:

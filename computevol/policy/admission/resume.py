@@ -14,6 +14,7 @@ from computevol.model import (
     Mapping,
     Observation,
     State,
+    UnansweredCreate,
     replace,
 )
 from computevol.model.errors import Conflict
@@ -29,6 +30,12 @@ def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
     )
 
 
+def only_the_guest_can_tell(mapping: Mapping) -> bool:
+    """A detach that never saw Cinder has no attachment's id to compare."""
+    unseen = mapping.cinder.unanswered_create is UnansweredCreate.ANY
+    return unseen and mapping.state is State.DETACHING and not mapping.nova
+
+
 def successors(
     mapping: Mapping, listed: Sequence[Attachment]
 ) -> list[Attachment]:
@@ -39,18 +46,22 @@ def successors(
 
 
 def is_replaced(
-    newer: Iterable[Attachment], stored: Iterable[Mapping], guest: GuestView
+    mapping: Mapping,
+    newer: Iterable[Attachment],
+    stored: Iterable[Mapping],
+    guest: GuestView,
 ) -> bool:
     # Cinder tells only an admin where an attachment is.
+    shows = guest.live or is_defined_anew(mapping, guest)
     return any(
-        each.here or (each.may_be_here and guest.live)
+        each.here or (each.may_be_here and shows)
         for each in attachments.unowned(newer, stored)
     )
 
 
-def must_ask_cinder(mapping: Mapping, guest: GuestView) -> bool:
-    """Cinder's trouble keeps no disk in a guest, unless the guest itself
-    shows that somebody has attached the volume since."""
+def is_defined_anew(mapping: Mapping, guest: GuestView) -> bool:
+    """Whether the guest itself shows that somebody has attached the volume
+    since. Short of that, Cinder's trouble keeps no disk in a guest."""
     return mapping.disk.left_definition and guest.saved is not None
 
 
@@ -65,8 +76,11 @@ def called_off(
         generation=mapping.generation,
         state=State.RELEASING,
     )
-    problem = Conflict(
-        "the volume has been attached anew since this request was recorded, "
+    return empty, Observation(problem=attached_anew(mapping))
+
+
+def attached_anew(mapping: Mapping) -> Conflict:
+    return Conflict(
+        "the volume has been attached anew since this mapping was recorded, "
         f"so the request is called off; run audit {mapping.instance_id}"
     )
-    return empty, Observation(problem=problem)

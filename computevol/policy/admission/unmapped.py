@@ -267,9 +267,10 @@ def _to_detach(
         force=mapping.request.force or asked.force,
         fence=common.fence(mapping, asked.fenced, evidence.everywhere),
     )
-    return replace(
+    mapping = replace(
         mapping, goal=Goal.GONE, state=State.DETACHING, request=request
     )
+    return attachments.fencing(mapping, evidence.attachments or ())
 
 
 def _warning(mapping: Mapping, evidence: Evidence) -> str | None:

@@ -293,9 +293,10 @@ def unreadable(pairs: Pairs) -> Iterator[Problem]:
 def volume_gone(pair: Pair) -> Problem | None:
     if pair.mapping is None or pair.own_attachment or pair.volume:
         return None
-    root = pair.mapping.disk.boot_index == 0
-    if pair.guest.uses or (root and pair.guest.domain):
-        return _detach(pair, "")
+    if pair.mapping.disk.boot_index == 0 and pair.guest.domain:
+        return Problem("it is the root disk, so the instance is to be deleted")
+    if pair.guest.uses:
+        return _detach(pair, "the guest may have the last copy of its data")
     return Problem(remedy=Remedy.RELEASE)
 
 

@@ -365,3 +365,17 @@ def test_a_teardown_deletes_no_volume_that_cinder_forbids(
     manager.repair()
 
     assert cloud.status(volume) == "available"
+
+
+def test_a_users_refusal_does_not_stop_the_services_own_release(
+    proxy, manager, auth_of, places, stopped, guest, volume
+):
+    manager.attach(stopped.id, volume)
+    proxy.on("DELETE", status=403, times=2)
+    assert manager.detach(stopped.id, volume).outcome == "release-pending"
+    owner = auth_of("demo", "password")
+    assert error_of(manager.attach, guest.id, volume, auth=owner)
+
+    manager.recover()
+
+    assert places(stopped, volume) == NOWHERE

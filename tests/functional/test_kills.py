@@ -24,7 +24,7 @@ def kill_at(cloud, config, manager, command, places, guest, volume):
         written.append(f"write {len(written)}")
         guest.write(volume, written[-1])
 
-    def kill_at(number, verb, follow_up):
+    def kill_at(where, verb, follow_up):
         if verb == "attach":
             manager.detach(guest.id, volume)
         elif manager.attach(guest.id, volume).outcome == "attached":
@@ -32,7 +32,7 @@ def kill_at(cloud, config, manager, command, places, guest, volume):
         ids = (guest.id, volume)
         killed = subprocess.run(
             [
-                *(sys.executable, ROOT / "tests/lab/killed.py", str(number)),
+                *(sys.executable, ROOT / "tests/lab/killed.py", str(where)),
                 *("--config-file", config, f"volume-{verb}", *ids),
             ],
             capture_output=True,
@@ -69,9 +69,16 @@ def kill_at(cloud, config, manager, command, places, guest, volume):
 @pytest.mark.parametrize("verb", ENDS)
 def test_some_kills(kill_at, verb):
     follow_ups = itertools.cycle(FOLLOW_UPS)
-    numbers = {"attach": (19, 20, 28), "detach": (16, 21, 26)}[verb]
-    for number in numbers:
-        assert kill_at(number, verb, next(follow_ups))
+    points = {
+        "attach": ["libvirt attachDeviceFlags", "store commit", "cinder POST"],
+        "detach": [
+            "libvirt detachDeviceAlias",
+            "store commit",
+            "cinder DELETE",
+        ],
+    }[verb]
+    for point in points:
+        assert kill_at(f"after {point}", verb, next(follow_ups))
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
-"""Usage: killed.py N ARGUMENT...
+"""Usage: killed.py POINT ARGUMENT...
 
-Runs the real command, and sends it SIGKILL at the Nth of these points: before
-and after each Cinder call, each libvirt call and each commit of the store. It
-names the point on standard error first.
+Runs the real command, and sends it SIGKILL at one of these points: before and
+after each Cinder call, each libvirt call and each commit of the store. POINT
+is its number or its name, which is first written to standard error.
 """
 
 import functools
@@ -13,17 +13,17 @@ import sys
 
 import libvirt
 import requests
-import sqlalchemy
+from sqlalchemy.engine.default import DefaultDialect
 
 from computevol.cmd.main import main
 
 # These are answered by the client library, with no call to libvirtd.
 LOCAL = {"name", "UUIDString", "isAlive", "c_pointer", "connect"}
-last, points = int(sys.argv[1]), itertools.count(1)
+last, points = sys.argv[1], itertools.count(1)
 
 
 def point(name):
-    if next(points) == last:
+    if last in (str(next(points)), name):
         print("killed", name, file=sys.stderr, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -51,7 +51,7 @@ def cinder_call(session, request):
 
 
 watch(requests.Session, "send", cinder_call)
-watch(sqlalchemy.Connection, "commit", lambda _: "store commit")
+watch(DefaultDialect, "do_commit", lambda *_: "store commit")
 for owner in (libvirt.virConnect, libvirt.virDomain, libvirt.virSecret):
     for name, value in list(vars(owner).items()):
         if callable(value) and name[0] != "_" and name not in LOCAL:

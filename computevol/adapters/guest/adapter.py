@@ -19,6 +19,9 @@ from computevol.model.errors import Conflict, Unavailable
 
 LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
+_WHOLE_DEFINITION = (
+    libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
+)
 
 _POLL_SECONDS = 0.2
 _NO_SUCH_ALIAS = "ua-computevol-barrier"
@@ -132,8 +135,15 @@ class LibvirtGuest:
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"define {spec.target}") as domain:
+            tree = _tree(domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
             # libvirt does not take both ways of giving a boot order.
-            if spec.boot_order and _tree(domain).find("os/boot") is not None:
+            if tree.find("os/boot") is not None:
+                if spec.template and xml.has_boot_order(spec.template):
+                    # It has added <os><boot> itself, when the disk left.
+                    whole = domain.XMLDesc(_WHOLE_DEFINITION)
+                    disks = [self.disk_xml(spec)]
+                    domain.connect().defineXML(xml.with_disks(whole, disks))
+                    return
                 spec = dataclasses.replace(spec, boot_order=None)
             domain.attachDeviceFlags(self.disk_xml(spec), CONFIG)
 

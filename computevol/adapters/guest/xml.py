@@ -68,6 +68,10 @@ def disks(domain: Element) -> tuple[Disk, ...]:
     return tuple(map(_disk, domain.iterfind("devices/disk")))
 
 
+def has_boot_order(disk_xml: str) -> bool:
+    return ElementTree.fromstring(disk_xml).find("boot") is not None
+
+
 def is_novas(domain: Element) -> bool:
     return any(e.tag.startswith(_NOVA) for e in domain.iterfind("metadata/*"))
 

@@ -102,9 +102,8 @@ class Define(Action):
         guest = _guest(run.seen)
         wanted = disks.spec(run.mapping, guest.domain, guest.live)
         run.guest.define(run.mapping.instance_id, wanted)
-        _look_again(
-            run
-        )  # it may have been started meanwhile, without the disk
+        # It may have been started meanwhile, without the disk.
+        _look_again(run)
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         saved = replace(_DISK, secret=mapping.disk.secret)
@@ -122,9 +121,8 @@ class Undefine(Action):
         if guest.live and not run.mapping.adopted:
             self.rehearse(run)
         else:
-            _look_again(
-                run
-            )  # it may have been started meanwhile, with the disk
+            # It may have been started meanwhile, with the disk.
+            _look_again(run)
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         return mapping, replace(seen, guest=replace(_guest(seen), saved=None))

@@ -102,6 +102,16 @@ fixes:
   - |
     A ``fenced`` request that is refused changes nothing of the other host's.
   - |
+    If the volume has been attached anew since the store's mapping was made,
+    ``disconnect``, ``refresh`` and ``teardown`` fail with ``Conflict`` and
+    drop that mapping. Each lists the volume's attachments to find out.
+  - |
+    ``reserve`` leaves a disk in the guest that has it, also when the store has
+    lost its mapping.
+  - |
+    A detach of a volume that only another instance has is
+    ``already-detached``, also when that instance has no mapping.
+  - |
     ``repair(findings=...)`` ignores findings outside the instance and the
     volume that it is given.
   - |

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import pathlib
+import subprocess
 import types
 
 import pytest
@@ -249,6 +250,30 @@ def test_a_manila_share_is_no_finding(manager, array, make_guest, tmp_path):
     assert os.path.ismount(point)
 
 
+@pytest.fixture
+def libvirt_sees_sessions():
+    """In the lab's user namespace, libvirtd may not read iSCSI sessions.
+
+    So its ``iscsiadm --mode session`` runs outside, through a socket.
+    """
+    tool, address = pathlib.Path("/usr/bin/iscsiadm"), "/run/iscsiadm.sock"
+    real = tool.resolve()
+    listen = f"UNIX-LISTEN:{address},fork"
+    relay = subprocess.Popen(["socat", "-t300", listen, f"EXEC:xargs {real}"])
+    eventually(lambda: os.path.exists(address))
+    original = tool.rename(tool.with_suffix(".original"))
+    tool.write_text(
+        f'#!/bin/sh\n[ "$1 $2" = "--mode session" ] || exec {real} "$@"\n'
+        f'echo "$@" | socat -t300 - UNIX-CONNECT:{address}\n'
+    )
+    tool.chmod(0o755)
+    yield
+    original.replace(tool)
+    relay.terminate()
+    relay.wait()
+
+
+@pytest.mark.usefixtures("libvirt_sees_sessions")
 @pytest.mark.parametrize("how", ["host", "direct", "inactive"])
 def test_a_pools_lun_is_no_finding(
     request, manager, host, hypervisor, array, make_guest, how

@@ -55,6 +55,20 @@ def test_one_path(array, host, caplog):
     assert "sesame" not in caplog.text
 
 
+def test_a_late_link_is_no_reason_for_the_kernels_name(array, host):
+    connection = array.iscsi().connection
+    run("udevadm", "control", "--stop-exec-queue")
+    try:
+        with pytest.raises(Unavailable, match="udev has made no link"):
+            host.connect(connection)
+    finally:
+        run("udevadm", "control", "--start-exec-queue")
+    device = host.connect(connection)
+    assert device.source.name.startswith("/dev/disk/by-path/ip-")
+    host.disconnect(connection, device, force=False)
+    assert_clean()
+
+
 def test_a_wrong_password_leaves_nothing(array, host):
     connection = array.iscsi().but(auth_password=PASSWORD + "!")
     with pytest.raises(Unavailable) as caught:

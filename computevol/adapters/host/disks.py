@@ -7,12 +7,15 @@ import time
 from collections.abc import Iterable
 
 from computevol.adapters.host.system import System
+from computevol.model.errors import Unavailable
 
 BY_ID = "/dev/disk/by-id"
 BY_PATH = "/dev/disk/by-path"
 #: How the links in ``by-id`` begin that disks with one WWID compete for.
 WWID_LINKS = ("wwn-", "scsi-", "nvme-")
 _BLOCK = "/sys/class/block"
+#: Seconds for udev to make a link.
+_LINK_WAIT = 30
 
 
 class Disks:
@@ -136,11 +139,17 @@ class Disks:
         return self._await_link("", disk, BY_PATH)
 
     def _await_link(self, prefix: str, disk: str, folder: str) -> str | None:
-        patience = 30 if self._system.exists("/run/udev/control") else 0
-        deadline = time.monotonic() + patience
+        """None only on a host that has no udev."""
+        deadline = time.monotonic() + _LINK_WAIT
         while not (links := self.links(prefix, [disk], folder)):
-            if time.monotonic() >= deadline:
+            if not self._system.exists("/run/udev/control"):
                 return None
+            if time.monotonic() >= deadline:
+                # After a reboot, the kernel's name may be another volume's.
+                raise Unavailable(
+                    f"udev has made no link to /dev/{disk} in {folder}; see "
+                    "udev's log"
+                )
             time.sleep(0.05)
         return links[0]
 

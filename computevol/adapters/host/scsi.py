@@ -201,7 +201,8 @@ class SCSI(Block):
     def stable_path(self, disk: str, found: Found) -> str | None:
         if found.maps:
             return self.disks.stable_path(disk)
-        if found.contested or _COUNTED.fullmatch(self.disks.wwid(disk)):
+        shared = found.contested or found.twins
+        if shared or _COUNTED.fullmatch(self.disks.wwid(disk)):
             return self.disks.address_path(disk)
         return self.disks.stable_path(disk)
 

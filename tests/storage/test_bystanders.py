@@ -254,7 +254,7 @@ def test_a_manila_share_is_no_finding(manager, array, make_guest, tmp_path):
 def libvirt_sees_sessions():
     """In the lab's user namespace, libvirtd may not read iSCSI sessions.
 
-    So its ``iscsiadm --mode session`` runs outside, through a socket.
+    So its iscsiadm runs outside. Only libvirt spells out ``--mode``.
     """
     tool, address = pathlib.Path("/usr/bin/iscsiadm"), "/run/iscsiadm.sock"
     real = tool.resolve()
@@ -263,7 +263,7 @@ def libvirt_sees_sessions():
     eventually(lambda: os.path.exists(address))
     original = tool.rename(tool.with_suffix(".original"))
     tool.write_text(
-        f'#!/bin/sh\n[ "$1 $2" = "--mode session" ] || exec {real} "$@"\n'
+        f'#!/bin/sh\n[ "$1" = --mode ] || exec {real} "$@"\n'
         f'echo "$@" | socat -t300 - UNIX-CONNECT:{address}\n'
     )
     tool.chmod(0o755)

@@ -2,6 +2,7 @@
 
 from computevol.model.cinder import (
     GIB,
+    STUCK,
     Attachment,
     Caller,
     ConnectionInfo,
@@ -63,6 +64,7 @@ from computevol.model.words import (
 __all__ = [
     "GIB",
     "NOBODY",
+    "STUCK",
     "Attachment",
     "BlockDeviceMapping",
     "Caller",

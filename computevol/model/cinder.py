@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 GIB = 1024**3
+#: The statuses in which a volume should not stay.
+STUCK = ("attaching", "detaching", "reserved")
 
 
 @dataclasses.dataclass(frozen=True)

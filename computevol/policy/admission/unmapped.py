@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from computevol.model import (
     NOBODY,
+    STUCK,
     Attachment,
     Domain,
     Evidence,
@@ -25,7 +26,6 @@ from computevol.policy.admission.detach import DetachRequest, root_disk
 
 # Cinder names the host of an attachment only once it is completed.
 _UNNAMED = "another host"
-_HALF_WAY = ("attaching", "detaching", "reserved")
 
 
 def check_not_an_attachment(given: str, siblings: Iterable[Mapping]) -> None:
@@ -55,7 +55,7 @@ def as_nova_has_it(blank: Mapping, instance: NovaInstance | None) -> Mapping:
 def only_force_clears(mapping: Mapping, evidence: Evidence) -> bool:
     """The old API changed the status alone, so there is nothing to delete."""
     volume = evidence.volume
-    half_way = volume is not None and volume.status in _HALF_WAY
+    half_way = volume is not None and volume.status in STUCK
     return bool(mapping.nova and half_way and evidence.attachments == ())
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from computevol.model import (
     NOBODY,
+    STUCK,
     Attachment,
     Goal,
     Mapping,
@@ -49,7 +50,7 @@ def _detach_one(pair: Pair, attachment: Attachment) -> str:
 def _if_connected(snapshot: Snapshot, volume_id: str) -> str:
     """A forced detach would cut off whoever has the volume's device."""
     status = snapshot.volumes[volume_id].status
-    at_work = status not in ("available", "in-use", *scope.STUCK)
+    at_work = status not in ("available", "in-use", *STUCK)
     named = (each.data.get("volume_id") for each in snapshot.host.devices)
     return _NOBODY_USES if at_work or volume_id in named else ""
 
@@ -258,7 +259,7 @@ def stuck_with_no_instance(pairs: Pairs) -> Iterator[Problem]:
     for volume in snapshot.volumes.values():
         held = volume.id in known or volume.id in snapshot.attachments
         wanted = snapshot.volume_id in (None, volume.id)
-        if volume.status in scope.STUCK and wanted and not held:
+        if volume.status in STUCK and wanted and not held:
             nobody = snapshot.instance_id or NOBODY
             yield Problem(
                 f"it is {volume.status}, with no attachment",

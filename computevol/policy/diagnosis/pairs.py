@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from computevol.model import (
+    STUCK,
     Attachment,
     Device,
     Disk,
@@ -93,9 +94,7 @@ class Pair:
     @property
     def stuck_status(self) -> str | None:
         volume = self.volume
-        return (
-            volume.status if volume and volume.status in scope.STUCK else None
-        )
+        return volume.status if volume and volume.status in STUCK else None
 
     @property
     def all_attachments(self) -> Sequence[Attachment]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from computevol.model import (
+    STUCK,
     Attachment,
     Domain,
     Mapping,
@@ -13,9 +14,6 @@ from computevol.model import (
     replace,
 )
 from computevol.policy import naming
-
-#: The statuses in which a volume should not stay.
-STUCK = ("attaching", "detaching", "reserved")
 
 
 def instances_here(snapshot: Snapshot) -> list[NovaInstance]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -185,11 +185,15 @@ def recorded_as(disk: Disk, instance: NovaInstance | None) -> frozenset[str]:
 
 def swapped_for(
     volume: Volume | None,
-    attached_here: Iterable[Attachment],
+    attached_here: Sequence[Attachment],
     instance: NovaInstance | None,
 ) -> str | None:
     """The volume that Nova may have been putting in this one's place."""
-    if instance and volume and volume.status in ("detaching", "retyping"):
+    if not (instance and volume):
+        return None
+    # Nova deletes the old attachment before it changes its row.
+    released = all(each.volume_id != volume.id for each in attached_here)
+    if released or volume.status in ("detaching", "retyping"):
         for each in attached_here:
             if instance.mappings and not instance.mapping_of(each.volume_id):
                 return each.volume_id

@@ -92,6 +92,16 @@ def marked(mapping: Mapping, disk: Disk) -> bool:
     )
 
 
+def may_own(mapping: Mapping, attachment: Attachment) -> bool:
+    """Whether the mapping names it, or has asked for it and had no reply."""
+    same = (attachment.instance_id, attachment.volume_id) == (
+        mapping.instance_id,
+        mapping.volume_id,
+    )
+    asked_for = same and mapping.cinder.unanswered_create is not None
+    return asked_for or attachment.id in mapping.attachment_ids
+
+
 def _mapped_disk(mapping: Mapping, found: MappedDisk) -> Verdict:
     disk = found.disk
     if not found.at_address:
@@ -146,20 +156,14 @@ def _device(mapping: Mapping, found: FoundDevice) -> Verdict:
         return Verdict.UNPROVEN
     if not found.attachments:
         return Verdict.ANOTHERS if found.disputed else Verdict.OURS
-
-    def ours(each: Attachment) -> bool:
-        pair = (each.instance_id, each.volume_id)
-        asked_for = mapping.cinder.unanswered_create and pair == (
-            mapping.instance_id,
-            mapping.volume_id,
-        )
-        return each.id in mapping.attachment_ids or bool(asked_for)
-
     listed = found.attachments
-    if any(a.volume_id == mapping.volume_id and not ours(a) for a in listed):
+    if any(
+        a.volume_id == mapping.volume_id and not may_own(mapping, a)
+        for a in listed
+    ):
         return Verdict.ANOTHERS
     # An address that two volumes seem to have has gone to the newer export.
-    return Verdict.OURS if ours(listed[0]) else Verdict.ANOTHERS
+    return Verdict.OURS if may_own(mapping, listed[0]) else Verdict.ANOTHERS
 
 
 def _attachment(mapping: Mapping, found: Attachment) -> Verdict:

@@ -68,7 +68,10 @@ def given_up(mapping: Mapping, seen: Observation) -> Change:
     lost = vetoes.attachment_lost().error
     seen = replace(seen, failed=None, failed_for_good=False, problem=lost)
     if mapping.state is State.RELEASING or not mapping.on_host.location:
-        mapping = replace(mapping, goal=Goal.RESERVED, on_host=OnHost())
+        request = replace(mapping.request, extend=False)
+        mapping = replace(
+            mapping, goal=Goal.RESERVED, request=request, on_host=OnHost()
+        )
     cinder = replace(mapping.cinder, attachment_lost=True)
     return replace(
         mapping, state=State(mapping.goal.value), cinder=cinder

@@ -22,6 +22,7 @@ from computevol.policy.identity import (
     Verdict,
     bears,
     marked,
+    may_own,
     verdict,
 )
 
@@ -226,16 +227,15 @@ def attachments_at(
 ) -> tuple[Attachment, ...]:
     """Those that lead to the device, less the volume's other mappings'."""
     found = host.of(mapping)
-    explained = {
-        each
+    sharers = [
+        other
         for other in others
         if other.uuid != mapping.uuid and other.volume_id == mapping.volume_id
-        for each in other.attachment_ids
-    }
+    ]
     return tuple(
         each
         for each in attached_here
-        if each.id not in explained
+        if not any(may_own(other, each) for other in sharers)
         and host.at(each.connection).paths & (found.paths - found.ambiguous)
     )
 

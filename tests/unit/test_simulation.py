@@ -46,3 +46,24 @@ def test_a_history_replays_exactly_from_what_is_printed(seed):
     code = told.rpartition("--replay ")[2].strip("'")
 
     assert simulation.tell(*simulation.parse(code)) == told
+
+
+HISTORIES = {
+    "a neighbour's attachment whose reply was lost": "40000018 "
+    "attach,0,4,0,False,183800 recover,0,4,0,False,503022 "
+    "trouble_guest,0,3,0,False,1041377 detach,0,3,0,False,27851 "
+    "attach,2,4,0.1,False,590245",
+    "a pending extend whose attachment is lost": "40000678 "
+    "attach,0,1,0,False,741669 evacuate,1,1,0,False,591405 "
+    "outsider,0,0,0,False,503090 extend,0,0,0,False,262439",
+    "a reboot after a swap that released the old volume": "45000047 "
+    "attach,1,2,0,False,262547 nova_swap,1,2,0,False,515681 "
+    "reboot_host,1,2,0,False,233065 detach,1,2,0,False,146916",
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_a_rare_history(name):
+    _, failure = simulation.play(*simulation.parse(HISTORIES[name]))
+
+    assert failure is None

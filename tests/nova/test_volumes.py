@@ -223,7 +223,9 @@ def test_killed_and_run_again(server, volume, operator, state, verb, step):
     arguments = [verb, step, server.id, volume, *operator.files]
     died = subprocess.run([sys.executable, "-c", _DIES, *arguments])
     assert died.returncode == 137
-    assert server.volumes() == [volume]
+    # Nova's row goes before the attachment that it names.
+    released = (verb, step) == ("detach", "delete")
+    assert server.volumes() == ([] if released else [volume])
     assert operator.findings() == ["interrupted"]
     assert operator(f"volume-{verb}", server.id, volume).code == 0
     with operator.manager() as manager:

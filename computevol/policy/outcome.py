@@ -112,6 +112,9 @@ def conclude(
     """``was`` is the mapping as it was found, if the run may be a check."""
     now, problem = end.stored, end.seen.problem
     if end.dry_run:
+        if problem and Step.FORGET in end.steps:
+            note = f"{Step.FORGET.value}, as {problem}"
+            return Report(Outcome.PLANNED, now, message=note)
         if error := end.error or problem:
             return failed(error, now)
         plan = "; ".join(s.value for s in end.steps if s is not Step.SETTLE)

@@ -147,8 +147,11 @@ def guest_cannot_take(mapping: Mapping, guest: GuestView) -> Veto | None:
             "it, or run volume-detach"
         )
         return Veto(Step.REFUSE_GUEST, error) if wanted else None
-    if guest.foreign_disk and guest.foreign_disk in domain.live:
-        return Veto(Step.REFUSE_GUEST, _foreign(guest.foreign_disk))
+    if foreign := guest.foreign_disk:
+        # In a persistent definition, only a block device's path goes stale.
+        second = wanted and not guest.saved and foreign.kind != "block"
+        if second or foreign in domain.live:
+            return Veto(Step.REFUSE_GUEST, _foreign(foreign))
     if old and guest.original is None:
         why = (
             f"the guest is not running with volume {old}; start it, and swap "

@@ -42,6 +42,8 @@ class Harm:
         self.traits = {}
         #: The (host, address) pairs that the array has taken from a volume.
         self.forgotten = set()
+        #: Those that a store may name, which was restored from a backup.
+        self.restored = set()
         #: The open drives that somebody else has cut off, or released.
         self._cut_off = set()
         self._before = None
@@ -117,10 +119,9 @@ class Harm:
         for each, had in before.bystanders.items():
             for lost in sorted(had - now.bystanders[each]):
                 if lost == "device" and each.attachment is None:
-                    if (each.host.name, each.device.address) in self.forgotten:
-                        raise Limit(
-                            "backups at an address that Cinder misnames"
-                        )
+                    address = each.host.name, each.device.address
+                    if address in self.forgotten | self.restored:
+                        raise Limit("backups at a stale record's address")
                 raise Violation(f"rule 10: {each.service} has lost its {lost}")
 
     def _guests(self, before, now, request):

@@ -60,7 +60,7 @@ class SharedWorld(Cloud):
         #: By instance id, those that are Nova's.
         self.servers = {}
         self.instances = [self.boot(novas=n > 0) for n in range(3)]
-        #: The rows that each store once had.
+        #: The rows that each store once had, and its host's devices then.
         self.backups = {}
 
     def new_volume(self, dice):
@@ -412,13 +412,16 @@ class Sharer(Operator):
 
     def back_up_store(self):
         store = self.cloud.host(self.host)._store
-        self.world.backups[store] = store._rows
+        devices = self.cloud.host(self.host)._kernel.devices.values()
+        addresses = {(self.host, each.address) for each in devices}
+        self.world.backups[store] = store._rows, addresses
         self.note("the store is backed up")
 
     def restore_store(self):
         store = self.cloud.host(self.host)._store
         if store in self.world.backups:
-            store._rows = self.world.backups[store]
+            store._rows, addresses = self.world.backups[store]
+            self.rules.restored |= addresses
             self._forget_traits()
             self.note("the store is restored")
             self.world.counts["stores restored"] += 1

@@ -70,6 +70,14 @@ def test_a_restored_detach_spares_the_newer_attachment(
     assert guest.disks() == guest.disks(saved=True) == {"vdb": volume}
 
 
+def test_a_dry_run_plans_to_drop_a_restored_detach(restored, manager):
+    """The command runs for real only what its dry run has planned."""
+    (result,) = manager.repair(dry_run=True)
+
+    assert result.outcome == "planned"
+    assert "attached anew" in result.message
+
+
 def test_a_restored_detach_waits_while_cinder_cannot_tell(
     restored, cloud, manager, guest, volume
 ):

@@ -336,9 +336,16 @@ def test_a_detach_that_cinder_forbids_late_waits_for_a_new_request(
 
 
 @slow
-@pytest.mark.parametrize("path", ["^/attachments$", "^/attachments/.*/action"])
+@pytest.mark.parametrize(
+    ("path", "status"),
+    # No rollback takes a disk from a guest that has been given it.
+    [
+        ("^/attachments$", "available"),
+        ("^/attachments/.*/action", "attaching"),
+    ],
+)
 def test_an_attach_that_cinder_forbids_late_is_not_finished(
-    cloud, proxy, manager, auth_of, places, stopped, volume, path
+    cloud, proxy, manager, auth_of, places, stopped, volume, path, status
 ):
     owner = auth_of("demo", "password")
     proxy.on("POST", path, status=403)
@@ -347,7 +354,8 @@ def test_an_attach_that_cinder_forbids_late_is_not_finished(
     manager.recover()
     manager.repair()
 
-    assert places(stopped, volume) == NOWHERE
+    assert cloud.status(volume) == status
+    assert (places(stopped, volume) == NOWHERE) == (status == "available")
     manager.attach(stopped.id, volume, auth=owner)
     assert places(stopped, volume) == ATTACHED.but(live=())
 

@@ -9,6 +9,7 @@ import pathlib
 import shutil
 import signal
 import tempfile
+import zlib
 
 import pytest
 
@@ -23,6 +24,28 @@ def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would what it starts.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+#: Of these long modules, tools/test runs one half and tox the whole.
+SAMPLED = {
+    f"tests/functional/test_{name}.py"
+    for name in [
+        "audit",
+        "bad_input",
+        "force",
+        "guests",
+        "lifecycle",
+        "recovery",
+    ]
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        module = item.nodeid.partition("::")[0]
+        if module in SAMPLED and zlib.crc32(item.name.encode()) % 2:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -45,6 +45,7 @@ def test_it_tells_the_whole_story_and_leaves_nothing(demo, tmp_path):
     assert running_in(tmp_path) == list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing(demo, tmp_path):
     assert any("1. Attach" in line for line in demo.stdout)
     assert running_in(tmp_path)

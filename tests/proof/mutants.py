@@ -148,7 +148,7 @@ MUTANTS = [
     ),
     Mutant(
         10, "Zun's attachment does not keep the device", "policy/identity.py",
-        "a.volume_id == mapping.volume_id and not ours(a)", "False",
+        "a.volume_id == mapping.volume_id and not may_own(mapping, a)", "False",
         sweep("detach/zun"),
     ),
     Mutant(

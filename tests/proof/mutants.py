@@ -148,8 +148,8 @@ MUTANTS = [
     ),
     Mutant(
         10, "Zun's attachment does not keep the device", "policy/identity.py",
-        "a.volume_id == mapping.volume_id and not may_own(mapping, a)", "False",
-        sweep("detach/zun"),
+        "a.volume_id == mapping.volume_id and not may_own(mapping, a)",
+        "False", sweep("detach/zun"),
     ),
     Mutant(
         10, "a disk is ours by its address alone", "policy/identity.py",

@@ -24,6 +24,7 @@ def sweep(case):
 
 
 RULES = "tests/unit/test_rules.py"
+STALE = "tests/unit/test_stale_records.py"
 BUG = "tests/functional/regressions/test_bug_1937084.py"
 SHARED = (
     "tests/unit/test_simulation.py"
@@ -70,7 +71,7 @@ MUTANTS = [
     ),
     Mutant(
         4, "a disk is ours by its serial alone", "policy/identity.py",
-        "    if not found.at_address:\n", "    if False:\n", RULES,
+        "    if not found.at_address:\n", "    if False:\n", STALE,
     ),
     Mutant(
         4, "a shared device is disconnected", "policy/identity.py",
@@ -85,7 +86,7 @@ MUTANTS = [
     Mutant(
         4, "another host's reservation is taken for ours",
         "policy/attachments.py",
-        "if revision == cinder.volume_revision:", NEVER, RULES,
+        "if revision == cinder.volume_revision:", NEVER, STALE,
     ),
     Mutant(
         5, "the status is checked before reserving",

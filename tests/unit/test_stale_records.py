@@ -345,3 +345,29 @@ def test_a_failed_connects_reservation_is_told_from_one_of_the_same_second(
 
     assert cloud.cinder.attachments(volume) == []
     assert cloud.cinder.exports(volume) == []
+
+
+def test_a_restored_mapping_leaves_a_swapped_disk(cloud, manager, guest):
+    old, new = cloud.create_volume("rbd"), cloud.create_volume("rbd")
+    manager.attach(guest.id, old)
+    restore = back_up(cloud)
+    manager.swap(guest.id, old, new)
+    restore()
+
+    manager.detach_many(guest.id, [old], timeout=1)
+
+    guest.write(new, "not unplugged")
+
+
+def test_a_lost_create_takes_no_older_reservation(
+    cloud, manager, guest, volume
+):
+    older = cloud.cinder.create_attachment(volume, guest.id)
+    cloud.cinder.reset_status(volume, "in-use")
+    cloud.fail("cinder.create", times=None)
+
+    manager.attach_many(guest.id, [volume], timeout=0)
+    manager.recover()
+
+    listed = cloud.cinder.attachments(volume)
+    assert [(each.id, each.status) for each in listed] == [(older, "reserved")]

@@ -17,6 +17,7 @@ from computevol.model import (
     NewVolume,
     Result,
 )
+from computevol.model.explanation import Explanation
 from computevol.policy.admission import arguments
 from computevol.policy.admission.attach import AttachRequest
 from computevol.policy.admission.detach import DetachRequest
@@ -457,6 +458,23 @@ class VolumeManager:
         job = call.job()
         scope = call.scope(instance_id, volume_id)
         return audit.audit(job, *scope, all_hosts=all_hosts)
+
+    def explain(
+        self,
+        id_or_name: str | None = None,
+        *,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+    ) -> Explanation:
+        """What each place says of a volume, a server or an attachment, what
+        most likely happened, and what to do. Changes nothing.
+
+        :param id_or_name: by default, all that this machine can see.
+        """
+        from computevol.engine.operations import explain
+
+        call = Dispatch(self._parts, "explain", timeout, None, request_id)
+        return explain.explain(call, id_or_name)
 
     def repair(
         self,

@@ -9,9 +9,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from cliff import lister
-
 from computevol.cmd.main import COMMANDS
+from computevol.cmd.output import Listing
 from computevol.model import Pending
 from computevol.model.errors import (
     ComputeVolError,
@@ -83,7 +82,7 @@ def _status(error: ComputeVolError | None) -> int:
     return USAGE if unusable else FAILED
 
 
-class Command(lister.Lister):
+class Command(Listing):
     #: The keys of each object in the output.
     keys: ClassVar[tuple[str, ...]] = (
         "instance_id",
@@ -175,9 +174,7 @@ class Command(lister.Lister):
         column_names: Sequence[str],
         data: Iterable[Sequence[Any]],
     ) -> int:
-        if parsed_args.formatter == "table":
-            data = [["" if v is None else v for v in row] for row in data]
-        if self.status != USAGE and (data or parsed_args.formatter != "table"):
+        if self.status != USAGE:
             super().produce_output(parsed_args, column_names, data)
         return 0
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "volume-detach": ("volumes:Detach", "Take volumes away from an instance."),
     "volume-attachments": ("volumes:List", "List this host's mappings."),
     "recover": ("mending:Recover", "Finish what was interrupted here."),
+    "explain": ("explain:Explain", "Say what became of a volume or server."),
     "audit": ("mending:Audit", "Show where the four places disagree."),
     "repair": ("mending:Repair", "Mend what audit finds."),
     "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),

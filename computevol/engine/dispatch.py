@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Optional
 
-from computevol.engine import gather
+from computevol.engine import gather, names, trail
 from computevol.engine.job import Job
 from computevol.model import Mapping, Outcome, Pending, Result, as_uuid
-from computevol.model.errors import ComputeVolError, NotFound
+from computevol.model.errors import ComputeVolError
 from computevol.policy import disks, outcome
 from computevol.policy.admission import arguments
 from computevol.policy.outcome import Report
@@ -56,14 +56,7 @@ class Dispatch:
         """The id of a domain that is given by UUID or by name."""
         if found := as_uuid(given):
             return found
-        name = arguments.text(given, "instance")
-        domain = gather.domain(self.job(name))
-        if domain is None:
-            raise NotFound(
-                f"{name!r} is neither a UUID nor the name of a domain on "
-                f"{self.parts.host_name}; give the instance's UUID"
-            )
-        return domain.id
+        return names.instance(self.job(arguments.text(given, "instance")))
 
     def scope(
         self, instance: object, volume: object
@@ -135,6 +128,7 @@ class Dispatch:
             report = outcome.refused(
                 job.operation, error, _earlier(job, error)
             )
+        trail.leave(job, report)
         result = _result(job, report) if report else None
         job.emit(
             "error" if result and result.outcome is Outcome.FAILED else "end",

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from computevol.model import Event, Goal, InGuest, Mapping, State
 from computevol.model.errors import ComputeVolError
 from computevol.policy import retries
+from computevol.policy.outcome import Ending
 from computevol.ports import Call, Parts
 
 LOG = logging.getLogger(__name__)
@@ -48,6 +49,10 @@ class Job:
         self.dry_run, self.force = dry_run, force
         #: Whether the work is what an end user has asked for.
         self.for_user = call.auth is not None
+        #: For the trail: each run's first mapping and its end, and what the
+        #: places said before a repair.
+        self.endings: list[tuple[Mapping, Ending]] = []
+        self.places_before: dict[str, str] = {}
         self._locks = contextlib.ExitStack()
         self._locked: set[str] = set()
         self._export_locks = contextlib.ExitStack()

@@ -7,11 +7,10 @@ import logging
 
 from computevol.engine.run import Run
 from computevol.engine.steps import ACTIONS, Action
-from computevol.model import Fact, Mapping, Observation, Step, Veto, replace
-from computevol.model.errors import Busy, ComputeVolError, Unavailable, Waiting
+from computevol.model import Step, Veto
+from computevol.model.errors import Busy, ComputeVolError, Waiting
 from computevol.policy import planner, retries
 from computevol.policy.outcome import Ending
-from computevol.policy.transitions import Change
 
 LOG = logging.getLogger(__name__)
 
@@ -21,6 +20,7 @@ _FUTILE = 300
 
 
 def go(run: Run) -> Ending:
+    first = run.stored or run.mapping
     taken: collections.Counter[Step] = collections.Counter()
     failures: collections.Counter[Step] = collections.Counter()
     while not run.ended:
@@ -43,7 +43,9 @@ def go(run: Run) -> Ending:
     # A check that found nothing to do, or could not look, leaves no trace.
     if not run.ended and (run.recorded or run.steps or run.error is None):
         run.write_quietly()
-    return run.ending()
+    end = run.ending()
+    run.job.endings.append((first, end))
+    return end
 
 
 def _obey(run: Run, veto: Veto) -> None:
@@ -61,6 +63,8 @@ def _take(run: Run, action: Action) -> None:
     if action.locks_export:
         backend = run.mapping.volume.shared_targets_lock
         job.lock_export(run.mapping.volume_id, backend)
+    for earlier in action.comes_after(run):
+        action.check(run, go(earlier))
     if step.looks:
         action.take(run)
     elif job.dry_run:
@@ -97,26 +101,3 @@ def _try_again(
     )
     run.cause, run.error = run.cause or error, error
     return False
-
-
-class ReleaseOldVolume(Action):
-    """The one step that is the loop itself, for a swap's other mapping."""
-
-    step = Step.RELEASE_OLD_VOLUME
-
-    def take(self, run: Run) -> None:
-        mapping, migrating = run.mapping, run.mapping.swap.migrating_volume_id
-        for old in run.store.rows(
-            host=mapping.host,
-            instance_id=mapping.instance_id,
-            volume_id=migrating or mapping.volume.former_id,
-        ):
-            end = go(Run(run.job, old, old))
-            if migrating and end.stored:
-                raise Unavailable(
-                    f"the old volume is not released yet: {end.error}"
-                )
-
-    def changes(self, mapping: Mapping, seen: Observation) -> Change:
-        seen = replace(seen.without_lock(), guest=None, old_volume=Fact.ABSENT)
-        return mapping, seen

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from computevol.engine.run import Run
 from computevol.model import Mapping, Observation, Step
+from computevol.policy.outcome import Ending
 from computevol.policy.transitions import Change
 
 #: Each class puts itself here.
@@ -22,6 +23,13 @@ class Action:
     def __init_subclass__(cls) -> None:
         if "step" in vars(cls):
             ACTIONS[cls.step] = cls()
+
+    def comes_after(self, run: Run) -> list[Run]:
+        """Other mappings, which the loop brings to their goal first."""
+        return []
+
+    def check(self, run: Run, earlier: Ending) -> None:
+        """Raise if one of those did not get far enough."""
 
     def take(self, run: Run) -> None:
         """The I/O. It folds whatever news it brings into the run."""

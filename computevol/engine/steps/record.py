@@ -14,8 +14,9 @@ from computevol.model import (
     Step,
     replace,
 )
-from computevol.model.errors import Conflict, Stale
+from computevol.model.errors import Conflict, Stale, Unavailable
 from computevol.policy import transitions
+from computevol.policy.outcome import Ending
 from computevol.policy.transitions import Change
 
 
@@ -98,6 +99,30 @@ class HandOver(Action):
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         return transitions.handed_over(mapping), seen
+
+
+class ReleaseOldVolume(Action):
+    step = Step.RELEASE_OLD_VOLUME
+
+    def comes_after(self, run: Run) -> list[Run]:
+        mapping = run.mapping
+        old_id = mapping.swap.migrating_volume_id or mapping.volume.former_id
+        stored = run.store.rows(
+            host=mapping.host,
+            instance_id=mapping.instance_id,
+            volume_id=old_id,
+        )
+        return [] if run.job.dry_run else [Run(run.job, m, m) for m in stored]
+
+    def check(self, run: Run, earlier: Ending) -> None:
+        if run.mapping.swap.migrating_volume_id and earlier.stored:
+            raise Unavailable(
+                f"the old volume is not released yet: {earlier.error}"
+            )
+
+    def changes(self, mapping: Mapping, seen: Observation) -> Change:
+        seen = replace(seen.without_lock(), guest=None, old_volume=Fact.ABSENT)
+        return mapping, seen
 
 
 def _write_to_nova(run: Run) -> None:

@@ -1,0 +1,67 @@
+"""libvirt's domains."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from computevol.model import (
+    Disk,
+    DiskSpec,
+    Domain,
+)
+
+
+class Guest(Protocol):
+    """A change raises ``Conflict`` if libvirt refuses it."""
+
+    def look(self, instance: str) -> Domain | None:
+        """By UUID or name. None if libvirt says that there is none."""
+
+    def domains(self) -> list[Domain]: ...
+
+    def disk_xml(self, spec: DiskSpec) -> str: ...
+
+    def plug(self, instance_id: str, spec: DiskSpec) -> None:
+        """Add to the running domain."""
+
+    def define(self, instance_id: str, spec: DiskSpec) -> None:
+        """Add to the persistent definition."""
+
+    def undefine(self, instance_id: str, disk: Disk) -> None:
+        """Remove from the persistent definition."""
+
+    def unplug(
+        self, instance_id: str, disk: Disk, wait: float, ask: bool = True
+    ) -> bool:
+        """Ask the guest, or only wait. True if a QEMU that still runs has
+        closed the disk. A request may complete at any later time."""
+
+    def confirm_closed(self, instance_id: str) -> None:
+        """Return once QEMU has closed every disk that has left the XML."""
+
+    def wait_for_removal(self, seconds: float) -> bool:
+        """Whether any guest let go of a disk since this last returned."""
+
+    def capacity(self, instance_id: str, disk: Disk) -> int:
+        """The bytes that the guest sees."""
+
+    def resize(self, instance_id: str, disk: Disk, size: int) -> None: ...
+
+    def copy(self, instance_id: str, disk: Disk, spec: DiskSpec) -> None:
+        """Start to mirror a live disk."""
+
+    def copied(self, instance_id: str, disk: Disk) -> float:
+        """How much of the copy is done, from 0 to 1. With no copy, 1."""
+
+    def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
+        """Switch to the copy, or drop it."""
+
+    def find_secret(self, volume_id: str) -> str | None: ...
+
+    def set_secret(self, volume_id: str, passphrase: bytes) -> str:
+        """Returns the secret's UUID. Safe to repeat."""
+
+    def remove_secret(self, volume_id: str) -> None:
+        """Safe to repeat."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,36 @@
+"""Our own record of the mappings."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from computevol.model import (
+    Mapping,
+)
+
+
+class Store(Protocol):
+    """A write raises ``Unanswered`` if it may have been committed."""
+
+    def rows(
+        self,
+        *,
+        host: str | None = None,
+        instance_id: str | None = None,
+        volume_id: str | None = None,
+        unfinished: bool = False,
+    ) -> list[Mapping]:
+        """The matching mappings, pending releases included, oldest first."""
+
+    def get(self, uuid: str) -> Mapping | None: ...
+
+    def add(self, mapping: Mapping) -> Mapping:
+        """Insert with generation 1. Raises ``Taken``."""
+
+    def save(self, *mappings: Mapping) -> list[Mapping]:
+        """Write all, in order, or none. Raises ``Stale`` or ``Taken``."""
+
+    def remove(self, mapping: Mapping) -> None:
+        """Raises ``Stale``."""
+
+    def close(self) -> None: ...

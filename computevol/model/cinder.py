@@ -96,6 +96,8 @@ class Volume:
     read_only: bool = False
     shared_targets: bool | None = False
     service_uuid: str | None = None
+    name: str | None = None
+    user_id: str | None = None
     #: Only an admin sees it. A retype's new volume has ``target:OLD``.
     migration_status: str | None = None
     #: Only the completed ones, and without connection info.

@@ -11,5 +11,16 @@ from computevol.ports.host import Host
 from computevol.ports.nova import Nova
 from computevol.ports.parts import Keys, Parts
 from computevol.ports.store import Store
+from computevol.ports.trail import Trail
 
-__all__ = ["Call", "Cinder", "Guest", "Host", "Keys", "Nova", "Parts", "Store"]
+__all__ = [
+    "Call",
+    "Cinder",
+    "Guest",
+    "Host",
+    "Keys",
+    "Nova",
+    "Parts",
+    "Store",
+    "Trail",
+]

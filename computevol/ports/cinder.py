@@ -14,6 +14,7 @@ from computevol.model import (
     Project,
     Volume,
 )
+from computevol.model.explanation import Happening
 from computevol.ports.call import Call
 
 
@@ -48,6 +49,12 @@ class Cinder(Protocol):
 
     def attachment(self, call: Call, attachment_id: str) -> Attachment:
         """Raises ``NotFound`` if the caller sees no such attachment."""
+
+    def volumes_named(self, call: Call, name: str) -> list[Volume]:
+        """For an admin, every project's."""
+
+    def messages(self, call: Call, volume_id: str) -> list[Happening]:
+        """The latest failures of which Cinder has told the volume's owner."""
 
     def attachments(
         self,

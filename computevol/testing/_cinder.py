@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 import math
 from collections.abc import Callable, Iterator
 
@@ -13,8 +14,10 @@ from computevol.model.errors import (
     InvalidRequest,
     NotFound,
     Refused,
+    Unanswered,
     Unavailable,
 )
+from computevol.model.explanation import FAILED, Happening
 from computevol.testing._array import PROTOCOLS, Array, Storage
 from computevol.testing._clock import FakeClock
 from computevol.testing._faults import Fault, Gate, Rule, Trouble
@@ -48,6 +51,7 @@ class VolumeRecord:
     read_only: bool
     zone: str
     volume_type: str | None = None
+    name: str | None = None
     status: str = "available"
     #: When the status last changed, in whole seconds.
     changed: int = 0
@@ -79,6 +83,7 @@ class FakeCinder:
         self._array = Array()
         self._volumes: dict[str, VolumeRecord] = {}
         self._attachments: dict[str, FakeAttachment] = {}
+        self._messages: list[Happening] = []
         self._snapshots: dict[str, tuple[int, object]] = {}
 
     def create_volume(
@@ -90,6 +95,7 @@ class FakeCinder:
         encrypted: bool = False,
         read_only: bool = False,
         zone: str = "nova",
+        name: str | None = None,
     ) -> str:
         """Returns its id.
 
@@ -108,6 +114,7 @@ class FakeCinder:
             multiattach=multiattach,
             read_only=read_only,
             zone=zone,
+            name=name,
         )
         return new
 
@@ -269,8 +276,20 @@ class FakeCinder:
             self._set_status(volume, "attaching")
             return attachment
 
-        return self._gate.through_driver(
-            lambda: self._array.export(storage, host), record
+        try:
+            return self._gate.through_driver(
+                lambda: self._array.export(storage, host), record
+            )
+        except Unavailable as error:
+            if not isinstance(error, Unanswered):
+                self._tell_owner(volume, "update attachment")
+            raise
+
+    def _tell_owner(self, volume: VolumeRecord, action: str) -> None:
+        utc = datetime.timezone.utc
+        at = datetime.datetime.fromtimestamp(self._clock.time(), utc)
+        self._messages.append(
+            Happening(at, "cinder", action, FAILED, volume_id=volume.id)
         )
 
     def _complete(self, attachment_id: str) -> None:

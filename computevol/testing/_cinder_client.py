@@ -20,6 +20,7 @@ from computevol.model.errors import (
     Unavailable,
     VolumeAttachmentNotFound,
 )
+from computevol.model.explanation import Happening
 from computevol.ports import Call
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord
 
@@ -58,6 +59,14 @@ class CinderClient:
 
     def attachment(self, call: Call, attachment_id: str) -> Attachment:
         return self._show(self._cinder._attachment(attachment_id), None, None)
+
+    def volumes_named(self, call: Call, name: str) -> list[Volume]:
+        volumes = self._cinder._volumes.values()
+        return [self._show_volume(v) for v in volumes if v.name == name]
+
+    def messages(self, call: Call, volume_id: str) -> list[Happening]:
+        told = self._cinder._messages
+        return [each for each in told if each.volume_id == volume_id][-10:]
 
     def attachments(
         self,
@@ -154,6 +163,7 @@ class CinderClient:
         made = cinder.create_volume(size=size, zone=zone or "nova")
         volume = cinder._volume(made)
         volume.mark, volume.volume_type = mark, recipe.volume_type
+        volume.name = recipe.name
         volume.storage.data = data or recipe.image_id
         volume.status = "downloading" if recipe.image_id else "creating"
         source = recipe.snapshot_id or recipe.image_id
@@ -281,6 +291,7 @@ class CinderClient:
             read_only=volume.read_only,
             shared_targets=_SHARED_TARGETS.get(storage.protocol, False),
             service_uuid=storage.protocol,
+            name=volume.name,
             migration_status=self._migration_status(volume),
             attachments=tuple(
                 self._show(

@@ -26,6 +26,7 @@ from computevol.model.errors import (
     VolumeAttachmentNotFound,
     Waiting,
 )
+from computevol.model.explanation import Happening
 from computevol.ports import Call
 
 _MARK = "computevol_mapping"
@@ -128,6 +129,22 @@ class CinderApi:
     def attachment(self, call: Call, attachment_id: str) -> Attachment:
         data = self._request(call, "GET", f"/attachments/{attachment_id}")
         return parse.attachment(data.get("attachment"))
+
+    def volumes_named(self, call: Call, name: str) -> list[Volume]:
+        who = self._credentials.observer(call)
+        project = self._project(call, who)
+        pages = self._pages(call, who, "/volumes/detail", name=name)
+        found = (parse.volume(each, project, self._host) for each in pages)
+        return [each for each in found if each.name == name]
+
+    def messages(self, call: Call, volume_id: str) -> list[Happening]:
+        who = self._credentials.observer(call)
+        data = self._request(
+            call, "GET", "/messages", who=who,
+            query={"resource_uuid": volume_id, "limit": "10"},
+        )  # fmt: skip
+        with parse.shape():
+            return [parse.message(each) for each in data["messages"]]
 
     def _pages(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from computevol.model import (
     Project,
     Volume,
 )
+from computevol.model.explanation import FAILED, Happening
 
 
 @contextlib.contextmanager
@@ -57,6 +59,8 @@ def volume(data: Any, project: Project, host: str) -> Volume:
         read_only=str(read_only).lower() == "true",
         shared_targets=data.get("shared_targets", False),
         service_uuid=data.get("service_uuid"),
+        name=data.get("name") or None,
+        user_id=data.get("user_id"),
         migration_status=data.get("migration_status"),
         attachments=tuple(
             Attachment(
@@ -69,6 +73,21 @@ def volume(data: Any, project: Project, host: str) -> Volume:
             )
             for each in data["attachments"]
         ),
+    )
+
+
+@shape()
+def message(data: Any) -> Happening:
+    action, _, detail = data["user_message"].partition(":")
+    at = datetime.datetime.fromisoformat(data["created_at"][:19])
+    return Happening(
+        at=at.replace(tzinfo=datetime.timezone.utc),
+        source="cinder",
+        action=action if detail else "work",
+        outcome=FAILED,
+        volume_id=data["resource_uuid"],
+        request_id=data.get("request_id"),
+        detail=detail or action,
     )
 
 

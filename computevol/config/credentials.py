@@ -31,8 +31,6 @@ def load_credentials(conf: cfg.ConfigOpts, given: Any = None) -> Credentials:
         own, region = _from_environment()
     options = dict(conf.cinder)  # a bad value shows when it is read
     timeout = options["timeout"] or DEFAULT_TIMEOUT
-    if timeout < 0:
-        raise ConfigurationError("give [cinder] timeout as seconds above 0")
     base = given or _session(conf)
     return Credentials(
         own=own,

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import locale
+import itertools
 import os
-import pathlib
-import re
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from keystoneauth1 import loading
 from oslo_config import cfg
 
+from computevol.adapters.files import read
 from computevol.config import lines, options, values
+from computevol.model import limits
 from computevol.model.errors import ConfigurationError
 
 
 def load(
-    files: Sequence[str | os.PathLike[str]] | None,
-    folders: Sequence[str | os.PathLike[str]] = (),
+    files: Iterable[str | os.PathLike[str]] | None,
+    folders: Iterable[str | os.PathLike[str]] = (),
 ) -> lines.Configuration:
     """A private set of options: the agent's global one is left alone."""
-    texts = [(path, _text(path)) for path in _paths(files, folders)]
-    conf = lines.Configuration(texts)
+    if files is None and not folders:
+        files = cfg.find_config_files("computevol", "computevol")
+        folders = cfg.find_config_dirs("computevol", "computevol")
+    paths = _paths(files or (), "files")
+    for folder in _paths(folders or (), "folders"):
+        paths = _paths(paths + _files_in(folder), "files")
+    conf = lines.Configuration(_texts(paths))
     for group, members in options.GROUPS.items():
         conf.register_opts(members, None if group == "DEFAULT" else group)
     _register_variables(conf)
-    values.checked(conf, lambda: _parse(conf, texts))
+    values.checked(
+        conf, lambda: conf([], default_config_files=[], default_config_dirs=[])
+    )
     for group, members in options.GROUPS.items():
         for option in members:
             values.check(conf, group, option)
@@ -36,50 +42,59 @@ def load(
     return conf
 
 
-def _paths(
-    files: Sequence[str | os.PathLike[str]] | None,
-    folders: Sequence[str | os.PathLike[str]],
-) -> list[str]:
-    if isinstance(files, (str, os.PathLike)):
-        files = [files]
-    if files is None and not folders:
-        files = cfg.find_config_files("computevol", "computevol")
-        folders = cfg.find_config_dirs("computevol", "computevol")
-    paths = [os.path.expanduser(each) for each in files or ()]
-    for folder in map(os.path.expanduser, folders):
-        if not os.path.isdir(folder):
-            raise ConfigurationError(
-                f"there is no config folder {folder}; check its name"
-            )
-        paths += sorted(glob.glob(glob.escape(folder) + "/*.conf"))
-    return paths
-
-
-def _text(path: str) -> str:
+def _paths(given: Iterable[str | os.PathLike[str]], what: str) -> list[str]:
+    if isinstance(given, (str, os.PathLike)):
+        given = [given]
     try:
-        return pathlib.Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        problem = (
-            f"cannot read the config file {path}: {error.strerror}; check "
-            "its name and its permissions"
+        named = limits.listed(given, limits.CONFIG_FILES, f"config {what}")
+        return [os.path.expanduser(os.fsdecode(each)) for each in named]
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _files_in(folder: str) -> list[str]:
+    if not os.path.isdir(folder):
+        raise ConfigurationError(
+            f"there is no config folder {folder}; check its name"
         )
+    found = glob.iglob(glob.escape(folder) + "/*.conf")
+    return sorted(itertools.islice(found, limits.CONFIG_FILES + 1))
+
+
+def _texts(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    room = limits.CONFIG_BYTES
+    for path in paths:
+        try:
+            content = read(path, room)
+        except (OSError, ValueError) as error:
+            raise ConfigurationError(
+                f"cannot read the config file {path}: "
+                f"{getattr(error, 'strerror', error)}; check its name and its "
+                "permissions"
+            ) from None
+        if (room := room - len(content)) < 0:
+            raise ConfigurationError(
+                f"with {path}, the config files are larger than "
+                f"{limits.CONFIG_BYTES >> 20} MiB; check its name"
+            )
+        yield path, _decoded(path, content)
+
+
+def _decoded(path: str, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
-        problem = (
-            f"{path}, line {number}: this is not UTF-8 text; save the file "
-            "as UTF-8, and not as UTF-16 or Windows-1252"
-        )
     # Raised out here, with no context: that holds the file's passwords.
-    raise ConfigurationError(problem)
+    raise ConfigurationError(
+        f"{path}, line {number}: this is not UTF-8 text; save the file as "
+        "UTF-8, and not as UTF-16 or Windows-1252"
+    )
 
 
 def _register_variables(conf: lines.Configuration) -> None:
     """Nova's own options can be ``$variables``, though we do not know them."""
-    used = {
-        name
-        for line in conf.lines
-        for name in re.findall(r"\$\{?(?:libvirt\.)?(\w+)", line.value)
-    }
+    used = {name for line in conf.lines for name in line.variables}
     for line in conf.lines:
         if line.name not in used or line.ignored:
             continue
@@ -94,33 +109,3 @@ def _register_auth_types(conf: cfg.ConfigOpts) -> None:
     """They are checked before keystoneauth has them: it logs a wrong one."""
     for group in ("cinder", "service_user"):
         loading.register_auth_conf_options(conf, group)
-
-
-def _parse(conf: cfg.ConfigOpts, texts: list[tuple[str, str]]) -> None:
-    """oslo.config takes only file names, and no byte-order mark. So it gets
-    copies, which are nameless and in memory, as they hold passwords."""
-    with contextlib.ExitStack() as stack:
-        names = [stack.enter_context(_copy(*each)) for each in texts]
-        conf([], default_config_files=names, default_config_dirs=[])
-
-
-@contextlib.contextmanager
-def _copy(path: str, text: str) -> Iterator[str]:
-    encoding = locale.getpreferredencoding(False)  # as oslo.config opens it
-    content = text.encode(encoding, errors="replace")
-    rows = zip(text.split("\n"), content.decode(encoding).split("\n"))
-    for number, (row, copied) in enumerate(rows, 1):
-        if row != copied and not row.startswith(("#", ";")):
-            raise ConfigurationError(
-                f"{path}, line {number}: it has a character that the locale "
-                "lacks; set LC_ALL=C.UTF-8"
-            )
-    try:
-        with tempfile.TemporaryFile(dir="/dev/shm") as file:
-            file.write(content)
-            file.flush()
-            yield f"/proc/self/fd/{file.fileno()}"
-    except OSError as error:
-        raise ConfigurationError(
-            f"cannot read {path} by way of /dev/shm: {error.strerror}"
-        ) from None

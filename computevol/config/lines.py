@@ -1,16 +1,15 @@
-"""Where the files set each option, and which lines only seem to set one.
-
-This serves the messages. No value that is used comes from here.
-"""
+"""The files' lines: which set an option, and which only seem to."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from oslo_config import cfg, iniparser
 
+from computevol.model import limits
 from computevol.model.errors import ConfigurationError
 
 
@@ -24,6 +23,11 @@ class Line:
     #: Why oslo.config does not take the line for this option.
     ignored: str = ""
 
+    @property
+    def variables(self) -> list[str]:
+        """The options that its value names, without their groups."""
+        return re.findall(r"\$(?:\{\w+\.|\{)?(\w+)", self.value)
+
 
 class Configuration(cfg.ConfigOpts):
     """Options, with the lines of the files that they are read from."""
@@ -31,10 +35,47 @@ class Configuration(cfg.ConfigOpts):
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         super().__init__()
         self.lines: list[Line] = []
+        self._files: list[tuple[str, dict[int, Line]]] = []
         for path, text in texts:
-            rows = text.split("\n")
+            rows = re.split(r"\r\n?|\n", text)
             read = _read(path, rows)
+            self._files.append((path, read))
             self.lines += [*read.values(), *_ignored(path, rows, read)]
+        self.named: dict[str, list[Line]] = {}
+        for line in self.lines:
+            self.named.setdefault(line.name, []).append(line)
+
+    def _parse_config_files(self) -> Any:
+        """oslo.config would open each file itself, with no limit, in the
+        locale's encoding, and fail on a byte-order mark."""
+        namespace = super()._parse_config_files()
+        sizes: dict[str, int] = {}
+        for path, read in self._files:
+            sections: dict[str, dict[str, list[str]]] = {}
+            for line in read.values():
+                self._expanded_size(line, sizes)
+                section = sections.setdefault(line.section, {})
+                section.setdefault(line.name, []).append(line.value)
+            namespace._add_parsed_config_file(path, sections, sections)
+        return namespace
+
+    def _expanded_size(self, line: Line, sizes: dict[str, int]) -> int:
+        """A few lines that name each other can expand to gigabytes."""
+        size = 0
+        for name in line.variables:
+            if name not in sizes:
+                sizes[name] = 0  # oslo.config refuses a circle by itself.
+                named = self.named.get(name, ())
+                sizes[name] = max(
+                    (self._expanded_size(each, sizes) for each in named),
+                    default=0,
+                )
+            if (size := size + sizes[name] + 1) > limits.CONFIG_VALUE:
+                raise ConfigurationError(
+                    f"{line.path}, line {line.number}: its $variables expand "
+                    f"to more than {limits.CONFIG_VALUE >> 10} KiB"
+                )
+        return size + len(line.value)
 
 
 class _Parser(iniparser.BaseParser):
@@ -87,9 +128,9 @@ def _ignored(
         if goes_on or row.startswith("#"):
             continue
         seen = "".join(filter(str.isprintable, row)).strip().lower()
-        if match := re.fullmatch(r"\[ *([\w.: -]+?) *\]", seen):
-            section = "DEFAULT" if match[1] == "default" else match[1]
-            header = number
+        if match := re.fullmatch(r"\[([\w.: -]+)\]", seen):
+            name, header = match[1].strip(), number
+            section = "DEFAULT" if name == "default" else name
         elif match := re.match(r"([\w-]+) *[=:]", seen):
             name = match[1].replace("-", "_")
             if indented:

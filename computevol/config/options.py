@@ -7,6 +7,8 @@ import socket
 
 from oslo_config import cfg
 
+from computevol.model import limits
+
 DEFAULT: list[cfg.Opt] = [
     cfg.StrOpt(
         "host",
@@ -52,6 +54,7 @@ STORE: list[cfg.Opt] = [
         "timeout",
         default=10.0,
         min=0,
+        max=3600,
         help="Seconds to wait for a locked or unreachable database.",
     ),
 ]
@@ -77,6 +80,7 @@ CINDER: list[cfg.Opt] = [
         "settle_time",
         default=300.0,
         min=0,
+        max=limits.SECONDS,
         help="Seconds for which a call that timed out may still land on the "
         "array. Set it above the longest time that the backend takes.",
     ),
@@ -84,6 +88,7 @@ CINDER: list[cfg.Opt] = [
         "max_concurrent_calls",
         default=8,
         min=1,
+        max=1024,
         help="How many Cinder calls one manager makes at a time.",
     ),
     cfg.ListOpt(
@@ -141,12 +146,16 @@ LIBVIRT: list[cfg.Opt] = [
     cfg.IntOpt(
         "num_volume_scan_tries",
         default=5,
+        min=0,
+        max=1000,
         deprecated_name="num_iscsi_scan_tries",
         help="How often to scan for a new device.",
     ),
     cfg.IntOpt(
         "num_nvme_discover_tries",
         default=5,
+        min=0,
+        max=1000,
         help="How often to scan for a new NVMe device.",
     ),
     cfg.StrOpt(
@@ -223,6 +232,7 @@ NOVA: list[cfg.Opt] = [
         "grace_time",
         default=600.0,
         min=0,
+        max=limits.SECONDS,
         help="Seconds for which an attach or detach is left to Nova.",
     ),
 ]

@@ -7,10 +7,12 @@ value stands. No message shows a value: any may have a password in it.
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import math
 import os
 import re
+import stat
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ from oslo_config import cfg, types
 
 from computevol.config import options
 from computevol.config.lines import Configuration, Line
+from computevol.model import limits
 from computevol.model.errors import ConfigurationError
 
 LOG = logging.getLogger(__name__)
@@ -85,12 +88,16 @@ def check(conf: Configuration, group: str, option: cfg.Opt) -> None:
     name = option.dest
     line, ignored = _lines(conf, group, option)
     where = _where(group, name, line)
-    value, problem = _value(conf, group, option)
     typed = line.value if line else ""
+    if len(typed) > limits.CONFIG_VALUE:
+        raise ConfigurationError(
+            f"{where} is longer than {limits.CONFIG_VALUE >> 10} KiB"
+        )
+    value, problem = _value(conf, group, option)
     if problem or _INDENTED_SECRET.search(typed):
         raise ConfigurationError(f"{where} {_doubt(typed) or problem}")
     strict = name in _IDENTITY
-    for each in ignored:
+    for each in ignored[:1]:
         text = f"{_place(each)}[{group}] {name} is not read: {each.ignored}"
         _report(text, fatal=strict and not line and not _variable(group, name))
     for item in value if isinstance(value, list) else [value]:
@@ -135,7 +142,9 @@ def _lines(
         (old.group or group, old.name or option.dest)
         for old in option.deprecated_opts
     ]
-    found = [each for each in conf.lines if (each.section, each.name) in names]
+    # Nearly every option has one name, and then its lines are at hand.
+    named = conf.lines if names[1:] else conf.named.get(option.dest, [])
+    found = [each for each in named if (each.section, each.name) in names]
     ignored = [each for each in found if each.ignored]
     read = [each for each in found if not each.ignored]
     if not read or _variable(group, option.dest):
@@ -174,8 +183,7 @@ def _value(
             "write $$ for a dollar sign"
         )
     empty = value is None and option.default is not None
-    unbounded = name == "timeout" and value == math.inf
-    if empty or unbounded or (isinstance(value, float) and math.isnan(value)):
+    if empty or (isinstance(value, float) and math.isnan(value)):
         return None, _wanted(group, name)
     return value, None
 
@@ -186,9 +194,11 @@ def _wanted(group: str, name: str) -> str:
     if choices := getattr(kind, "choices", None):
         return f"must be one of {', '.join(choices)}"
     wanted = _KINDS.get(type(kind), "of the type that its documentation gives")
-    least = getattr(kind, "min", None)
-    return f"must be {wanted}" + (
-        "" if least is None else f", {least} or more"
+    least, most = getattr(kind, "min", None), getattr(kind, "max", None)
+    return (
+        f"must be {wanted}"
+        + ("" if least is None else f", {least} or more")
+        + ("" if most is None else f" and at most {most}")
     )
 
 
@@ -203,17 +213,37 @@ def _report(text: str, *, fatal: bool) -> None:
 
 
 def _unusable(group: str, name: str, value: Any) -> str | None:
-    if name == "host" and not value:
-        return "is empty; name this host"
+    if name == "host" and not 0 < len(value) <= limits.TEXT:
+        return f"is empty, or over {limits.TEXT} characters; name this host"
     if name == "connection":
-        relative = bool(re.match(r"sqlite[^:]*:///[^/]", value))
-    else:
-        # An empty one in [os_brick] stands for [oslo_concurrency]'s.
-        given = name in _FOLDERS and (value or group != "os_brick")
-        relative = given and not value.startswith("/")
-    if relative:
+        found = re.match(r"sqlite[^:]*:///([^?]+)", value)
+        return _wrong_path(found[1], "file") if found else None
+    # An empty one in [os_brick] stands for [oslo_concurrency]'s.
+    if name in _FOLDERS and (value or group != "os_brick"):
+        return _wrong_path(value, "folder")
+    if group != "cinder" or value is None:
+        return None
+    if name == "timeout" and not 0 <= value <= limits.SECONDS:
+        return f"must be a number, 0 or more and at most {limits.SECONDS}"
+    if name in ("cafile", "certfile", "keyfile") and value:
+        if not (os.path.isfile(value) or os.path.isdir(value)):
+            return "names no file that this user can see; check the path"
+    return None
+
+
+def _wrong_path(path: str, kind: str) -> str | None:
+    """One that is missing is made later, and rights are checked then."""
+    if not path.startswith("/"):
         return (
             "is not an absolute path, and so would differ in each working "
             "folder; write it from / on, as ~ is not expanded"
         )
-    return None
+    try:
+        mode = os.stat(path).st_mode
+    except OSError as error:
+        wrong = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+        if error.errno in wrong:
+            return f"cannot be a {kind} ({error.strerror}); check the path"
+        return None
+    fits = stat.S_ISDIR(mode) if kind == "folder" else stat.S_ISREG(mode)
+    return None if fits else f"is not a {kind}; check the path"

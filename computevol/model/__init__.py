@@ -45,6 +45,7 @@ from computevol.model.public import (
     NewVolume,
     Pending,
     Result,
+    check_fields,
 )
 from computevol.model.snapshot import (
     Evidence,
@@ -113,6 +114,7 @@ __all__ = [
     "Volume",
     "VolumeInfo",
     "as_uuid",
+    "check_fields",
     "paths_key",
     "replace",
 ]

@@ -9,6 +9,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from computevol.model import limits
+from computevol.model.errors import Conflict
+
 GIB = 1024**3
 #: The statuses in which a volume should not stay.
 STUCK = ("attaching", "detaching", "reserved")
@@ -51,6 +54,22 @@ class ConnectionInfo:
         """Equal for equal connection info, and no secret."""
         text = json.dumps([self.protocol, dict(self.data)], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def oversized(self) -> bool:
+        lists = (v for v in self.data.values() if isinstance(v, list))
+        text = json.dumps([self.protocol, dict(self.data)], default=str)
+        return len(text) > limits.CONNECTION_INFO or any(
+            len(each) > limits.PATHS for each in lists
+        )
+
+    def check_size(self) -> None:
+        if self.oversized:
+            raise Conflict(
+                "Cinder's connection info is larger than "
+                f"{limits.CONNECTION_INFO >> 10} KiB, or has more than "
+                f"{limits.PATHS} paths; check its backend"
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
+from computevol.model import limits
 from computevol.model.errors import ComputeVolError, InvalidRequest
 from computevol.model.words import Goal, Outcome, Remedy, State
 
@@ -61,19 +62,36 @@ class BlockDeviceMapping:
     def from_dict(cls, data: Mapping[str, Any]) -> BlockDeviceMapping:
         """Undo :meth:`to_dict`. Keys from a later release are ignored."""
         try:
-            known = {k: v for k, v in data.items() if k in _FIELDS}
+            known = {name: data[name] for name in _FIELDS if name in data}
             known["goal"] = Goal(data["goal"])
             known["state"] = State(data["state"])
             known["since"] = datetime.datetime.fromisoformat(data["since"])
-            return BlockDeviceMapping(**known)
+            mapping = BlockDeviceMapping(**known)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InvalidRequest(
-                f"not a block device mapping ({error!r}); pass what "
+                f"not a block device mapping ({repr(error)[:200]}); pass what "
                 "BlockDeviceMapping.to_dict() returned"
             ) from error
+        check_fields(mapping)
+        return mapping
 
 
 _FIELDS = tuple(f.name for f in dataclasses.fields(BlockDeviceMapping))
+
+
+def check_fields(mapping: BlockDeviceMapping) -> None:
+    """For one that a caller hands in, whose values are then stored."""
+    too_large = (
+        name
+        for name, value in vars(mapping).items()
+        if (isinstance(value, str) and len(value) > limits.TEXT)
+        or (isinstance(value, int) and abs(value) > limits.VOLUME_SIZE)
+    )
+    if name := limits.mistyped(mapping) or next(too_large, None):
+        raise InvalidRequest(
+            f"the mapping's {name} has the wrong type, or is too large; pass "
+            "what BlockDeviceMapping.to_dict() returned"
+        )
 
 
 @dataclasses.dataclass(frozen=True)

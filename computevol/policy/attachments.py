@@ -277,9 +277,11 @@ def accept(
     on_host, guest = mapping.on_host, seen.guest
     try:
         location = host.location(info)
-    except Conflict:
+    except Conflict as error:
         if mapping.adopted:
             raise  # the host may hold a device that we cannot see
+        if info.oversized:  # no row would hold it
+            info, seen = ConnectionInfo("", {}), replace(seen, problem=error)
         unusable = replace(on_host, connection=info)  # CONNECT will refuse it
         return replace(mapping, on_host=unusable), seen
     if on_host.device and guest and guest.uses:

@@ -9,7 +9,7 @@ import string
 import uuid
 from collections.abc import Iterable, Iterator
 
-from computevol.model import Disk, Domain, Mapping
+from computevol.model import Disk, Domain, Mapping, limits
 from computevol.model.errors import InvalidRequest
 
 PREFIXES = {"virtio": "vd", "scsi": "sd"}
@@ -29,7 +29,8 @@ def parse(device: object, bus: object) -> tuple[str | None, str | None]:
     """The device name and the bus that a caller means, if any."""
     if bus is not None and (not isinstance(bus, str) or bus not in PREFIXES):
         raise InvalidRequest(
-            f"the bus {bus!r} cannot be hot-plugged; use virtio or scsi"
+            f"the bus {limits.shown(bus)} cannot be hot-plugged; use virtio "
+            "or scsi"
         )
     if device is None:
         return None, bus
@@ -37,8 +38,8 @@ def parse(device: object, bus: object) -> tuple[str | None, str | None]:
     buses = [b for b in PREFIXES if match and match[1][:2] == PREFIXES[b]]
     if not match or not buses:
         raise InvalidRequest(
-            f"{device!r} is not a device name; use one like /dev/vdb or "
-            "/dev/sdb, or leave it out"
+            f"{limits.shown(device)} is not a device name; use one like "
+            "/dev/vdb or /dev/sdb, or leave it out"
         )
     if bus not in (None, buses[0]):
         raise InvalidRequest(

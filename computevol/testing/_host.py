@@ -85,6 +85,7 @@ class Kernel:
         return self
 
     def describe(self, connection: ConnectionInfo) -> Location:
+        connection.check_size()
         protocol, data = connection.protocol, connection.data
         if protocol not in PROTOCOLS:
             raise Conflict(

@@ -55,7 +55,6 @@ upgrade:
     took UTF-16, Windows-1252, indented options and upper-case option names,
     and so misread a value that goes on in an indented line. Such a file gets
     an error or a warning that names the line to mend. Save it as UTF-8.
-    ``/dev/shm`` must be writable.
   - |
     A relative ``state_path``, ``lock_path``, ``nfs_mount_point_base`` or SQLite
     path is refused. Write the absolute path of the folder that was in use.

@@ -188,7 +188,22 @@ def test_a_line_that_cannot_be_read(refusal, content, line, said):
         ("DEFAULT", "my_ip = 192.0.2.1 ; ours", "line of its own"),
         ("DEFAULT", "state_path = ~/state", "~ is not expanded"),
         ("DEFAULT", "state_path = state", "absolute"),
+        ("DEFAULT", "state_path = /dev/null", "is not a folder"),
+        ("DEFAULT", "state_path = /dev/null/a", "cannot be a folder"),
+        ("DEFAULT", f"state_path = /{'a' * 256}", "too long"),
+        ("DEFAULT", "state_path = /a\0b", "invisible"),
+        ("DEFAULT", f"host = {'a' * 256}", "over 255 characters"),
         ("oslo_concurrency", "lock_path =", "absolute"),
+        ("store", "connection = sqlite:////dev/zero", "is not a file"),
+        ("store", "connection = sqlite:////tmp", "is not a file"),
+        ("store", "timeout = 1e18", "at most 3600"),
+        ("cinder", "settle_time = inf", "at most"),
+        ("cinder", "max_concurrent_calls = 1000000000", "at most 1024"),
+        ("cinder", "timeout = -1", "0 or more"),
+        ("cinder", "timeout = 1000000000000", "at most"),
+        ("cinder", "cafile = /dev/zero", "names no file"),
+        ("nova", "grace_time = 1e300", "at most"),
+        ("libvirt", "num_volume_scan_tries = -1", "0 or more"),
         ("store", "connection = sqlite:///var/db", "absolute"),
         ("store", f"connection = mysql://u:a${SECRET}@h/db", "dollar"),
         ("store", f"connection = mysql://u:a${SECRET}.b@h/db", "dollar"),
@@ -294,12 +309,21 @@ def test_cache_modes_are_taken_as_nova_takes_them(load, path, caplog):
 
 def test_a_locale_that_lacks_a_character_changes_no_value(path):
     path.write_bytes(f"# é\n{CLEAN}".encode())
-    code = "import sys, computevol.config.files as f; f.load(sys.argv[1:])"
-    run = subprocess.run(
+    code = (
+        "import sys, computevol.config.files as f;"
+        "print(ascii(f.load(sys.argv[1:]).host))"
+    )
+    said = subprocess.check_output(
         [sys.executable, "-X", "utf8=0", "-c", code, path],
         env={**os.environ, "LC_ALL": "C"},
-        capture_output=True,
         text=True,
     )
-    said = run.stderr.splitlines()[-1]
-    assert "line 3: " in said and "set LC_ALL=C.UTF-8" in said
+    assert said.strip() == ascii("hôte-1")
+
+
+def test_a_pipe_is_read():
+    reader, writer = os.pipe()
+    os.write(writer, CLEAN.encode())
+    os.close(writer)
+    with open(reader):
+        assert files.load([f"/dev/fd/{reader}", os.devnull]).host == "hôte-1"

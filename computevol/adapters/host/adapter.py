@@ -69,6 +69,7 @@ class BrickHost:
         return shared_targets and not self._scans_manually
 
     def describe(self, connection: ConnectionInfo) -> Location:
+        connection.check_size()
         driver = self._drivers.get(str(connection.protocol).lower())
         if driver is None:
             raise Conflict(

@@ -33,7 +33,7 @@ def secrets(data: Any, secret: bool = False) -> Iterator[str]:
 def mask(message: str, data: Any) -> str:
     forms = {f for s in secrets(data) for f in (s, repr(s)[1:-1])}
     # oslo's own mask stops at a space, and leaves the rest of a password.
-    forms |= {f"***{f[at:]}" for f in forms for at in range(1, len(f))}
+    forms |= {f"***{f[at:]}" for f in forms for at in range(1, len(f[:256]))}
     for form in sorted(forms, key=len, reverse=True):
         message = message.replace(form, "***")
     return message

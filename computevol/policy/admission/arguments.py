@@ -8,13 +8,16 @@ import re
 import uuid
 from collections.abc import Iterable
 
-from computevol.model import BlockDeviceMapping, NewVolume, as_uuid
+from computevol.model import (
+    BlockDeviceMapping,
+    NewVolume,
+    as_uuid,
+    check_fields,
+    limits,
+)
 from computevol.model.errors import InvalidRequest
 from computevol.policy import naming
 from computevol.policy.admission.attach import Move, Options
-
-MAX_VOLUMES = 256
-MAX_TEXT = 255
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -23,7 +26,7 @@ def identifier(value: object, what: str) -> str:
     if found := as_uuid(value):
         return found
     raise InvalidRequest(
-        f"{str(value)[:80]!r} is not a UUID; give the {what}'s id"
+        f"{limits.shown(value)} is not a UUID; give the {what}'s id"
     )
 
 
@@ -33,14 +36,8 @@ def optional_id(value: object, what: str) -> str | None:
 
 def volumes(values: Iterable[object], **for_one: object) -> list[str]:
     """``for_one`` are arguments that suit a single volume only."""
-    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
-        raise InvalidRequest("volume_ids must be a list of volume ids")
-    ids = [identifier(value, "volume") for value in values]
-    if len(ids) > MAX_VOLUMES:
-        raise InvalidRequest(
-            f"{len(ids)} volumes are too many for one call; give at most "
-            f"{MAX_VOLUMES} at a time"
-        )
+    given = limits.listed(values, limits.VOLUMES, "volume ids")
+    ids = [identifier(value, "volume") for value in given]
     for name, value in for_one.items():
         if value is not None and len(set(ids)) > 1:
             raise InvalidRequest(f"{name} suits one volume only")
@@ -50,13 +47,18 @@ def volumes(values: Iterable[object], **for_one: object) -> list[str]:
 def text(value: object, what: str) -> str:
     if (
         not isinstance(value, str)
-        or not 0 < len(value) <= MAX_TEXT
+        or not 0 < len(value) <= limits.TEXT
         or _UNPRINTABLE.search(value)
     ):
         raise InvalidRequest(
-            f"the {what} must be 1 to {MAX_TEXT} characters of printable text"
+            f"the {what} must be 1 to {limits.TEXT} characters of printable "
+            "text"
         )
     return value
+
+
+def optional_text(value: object, what: str) -> str | None:
+    return None if value is None else text(value, what)
 
 
 def seconds(timeout: object) -> float:
@@ -64,9 +66,10 @@ def seconds(timeout: object) -> float:
         return math.inf
     if not isinstance(timeout, (int, float)) or not timeout >= 0:
         raise InvalidRequest(
-            f"the timeout must be 0 or more seconds, not {timeout!r}"
+            "the timeout must be 0 or more seconds, not "
+            f"{limits.shown(timeout)}"
         )
-    return float(timeout)
+    return float(timeout) if timeout <= limits.SECONDS else math.inf
 
 
 def request_id(value: object) -> str:
@@ -87,7 +90,7 @@ def options(
     boot_index: int | None = None,
 ) -> Options:
     if boot_index is not None and (
-        type(boot_index) is not int or not -1 <= boot_index < MAX_VOLUMES
+        type(boot_index) is not int or not -1 <= boot_index < limits.VOLUMES
     ):
         raise InvalidRequest(
             "boot_index must be a small number; 0 is the root"
@@ -98,13 +101,15 @@ def options(
     }
     for name, flag in flags.items():
         if flag is not None and not isinstance(flag, bool):
-            raise InvalidRequest(f"{name} must be True or False, not {flag!r}")
+            raise InvalidRequest(
+                f"{name} must be True or False, not {limits.shown(flag)}"
+            )
     device_name, disk_bus = naming.parse(device, bus)
     return Options(
         device_name=device_name,
         disk_bus=disk_bus,
         read_only=read_only,
-        tag=None if tag is None else text(tag, "tag"),
+        tag=optional_text(tag, "tag"),
         delete_on_termination=delete_on_termination,
         boot_index=boot_index,
     )
@@ -128,9 +133,12 @@ def _new_volume(instance_id: str, new: NewVolume) -> tuple[str, NewVolume]:
     if new.snapshot_id and new.image_id:
         raise InvalidRequest("give a snapshot_id or an image_id, not both")
     if not (new.size is None and new.snapshot_id) and (
-        type(new.size) is not int or new.size < 1
+        type(new.size) is not int or not 1 <= new.size <= limits.VOLUME_SIZE
     ):
-        raise InvalidRequest("a new volume needs a size of 1 GiB or more")
+        raise InvalidRequest(
+            f"a new volume needs a size of 1 to {limits.VOLUME_SIZE:,} GiB"
+        )
+    optional_text(new.volume_type or None, "volume type")
     stand_in = uuid.uuid5(uuid.UUID(instance_id), text(new.name, "name"))
     return str(stand_in), dataclasses.replace(
         new,
@@ -163,6 +171,7 @@ def move(
             raise InvalidRequest(
                 "moving_from is the mapping of another instance or volume"
             )
+        check_fields(carried)
         options(device=carried.device_name, bus=carried.disk_bus)
     if fenced is not None and moving_from not in (None, fenced):
         raise InvalidRequest("fenced and moving_from must name the same host")

@@ -16,6 +16,7 @@ from computevol.cmd.base import (
     add_timeout,
     seconds,
 )
+from computevol.cmd.output import printable
 from computevol.cmd.volumes import add_dry_run, add_scope
 from computevol.model.errors import InvalidRequest
 
@@ -149,10 +150,10 @@ def _paragraph(record: Record) -> str:
         **record["places"],
         "run": record["next_command"],
     }
-    head = f"{record['finding']}: {record['message']}"
+    head = printable(f"{record['finding']}: {record['message']}")
     lines = textwrap.wrap(head, 79, subsequent_indent="  ")
     lines += [f"    {name:9}{said}" for name, said in facts.items() if said]
-    return "\n".join(lines) + "\n"
+    return "\n".join(map(printable, lines)) + "\n"
 
 
 class Repair(Command):
@@ -185,5 +186,5 @@ class Repair(Command):
 
     def _agreed(self) -> bool:
         print("Go ahead? [y/N] ", end="", file=self.app.stderr, flush=True)
-        answer = self.app.stdin.readline() if self.app.stdin else ""
+        answer = self.app.stdin.readline(80) if self.app.stdin else ""
         return answer.strip().lower() in ("y", "yes")

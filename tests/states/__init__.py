@@ -1,0 +1,1 @@
+"""Every state in which Nova can leave a volume, and the way out of each."""

@@ -1,0 +1,306 @@
+"""The states: their dimensions, their names, and which of them can be.
+
+A state is of one instance and one volume. ``home`` is the host on which Nova
+has the instance, or last had it, and ``away`` is the other.
+"""
+
+import dataclasses
+import itertools
+import random
+import typing
+
+SIDES = ("home", "away")
+
+
+class Guest(typing.NamedTuple):
+    """A domain, and which volume its disk is in each definition."""
+
+    running: bool
+    live: str | None
+    saved: str | None
+    mirror: bool = False
+    persistent: bool = True
+
+
+GUESTS = {
+    "none": None,
+    "running": Guest(True, "old", "old"),
+    "running-without": Guest(True, None, None),
+    "live-only": Guest(True, "old", None),
+    "saved-only": Guest(True, None, "old"),
+    "stopped": Guest(False, None, "old"),
+    "stopped-without": Guest(False, None, None),
+    "mirroring": Guest(True, "old", "old", mirror=True),
+    "pivoted": Guest(True, "new", "new"),
+    "pivoted-stopped": Guest(False, None, "new"),
+    # Nova undefines a domain while it copies a disk.
+    "mirroring-transient": Guest(True, "old", None, True, persistent=False),
+    "pivoted-transient": Guest(True, "new", None, persistent=False),
+}
+_SWAPPING = tuple(g for g in GUESTS if g.startswith(("mirroring", "pivoted")))
+_PLAIN = tuple(g for g in GUESTS if g not in _SWAPPING)
+_ONE = ("bare", "home", "home-attaching", "away", "away-attaching")
+_TWO = (
+    "bare+bare",
+    "home+bare",
+    "home+home",
+    "away+bare",
+    "home+away",
+    "home+away-attaching",
+    "away+home-attaching",
+)
+_TYPES = ("live-migration", "migration", "resize", "evacuation")
+_DEVICES = ("usual", "missing", "extra", "unexported")
+
+#: The first value of each is the healthy one.
+DIMENSIONS = {
+    # The attachment that Nova's row names. An unfinished row has no
+    # connection info, and names the first attachment if there is one. A new
+    # row is that of a swap's new volume.
+    "row": ("home", "none", "away", "bare", "deleted", "unfinished", "new"),
+    "disk": ("data", "root"),
+    # An unlaunched instance is in error, and its build never ended well.
+    "server": (
+        *("active", "stopped", "error", "shelved", "offloaded", "deleted"),
+        *("unlaunched", "building"),
+    ),
+    "task": ("none", "stale"),
+    "placed": ("yes", "no"),
+    # A dead host is powered off, and its service is forced down.
+    "dead": ("none", *SIDES),
+    # Each is from home to away, or back.
+    "migration": (
+        "none",
+        *map(
+            ":".join,
+            itertools.product(_TYPES, ("failed", "stale"), ("out", "in")),
+        ),
+    ),
+    # The right status is the one that Cinder derives from the attachments.
+    "status": (
+        *("right", "available", "error", "reserved", "attaching"),
+        *("detaching", "in-use", "retyping"),
+    ),
+    "attachments": ("home", "none", "bare", *_ONE[2:], *_TWO),
+    # The new volume of a swap or a retype, and its attachment.
+    "target": ("none", "unattached", "bare", "attaching", "attached"),
+    "size": ("same", "grown"),
+    "home": ("running", "none", *tuple(GUESTS)[2:]),
+    "away": tuple(GUESTS),
+    # A host usually has a device, and an export, if it has an attachment or a
+    # guest that reads the volume. An unexported device has lost its export.
+    "home_device": _DEVICES,
+    "away_device": _DEVICES,
+    # The name of home, which decides whose advice is followed first.
+    "on": ("a", "b"),
+    "protocol": ("iscsi", "fibre_channel", "rbd"),
+    # Nova gives its disks an alias since 2024.1.
+    "alias": ("no", "yes"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class State:
+    row: str = "home"
+    disk: str = "data"
+    server: str = "active"
+    task: str = "none"
+    placed: str = "yes"
+    dead: str = "none"
+    migration: str = "none"
+    status: str = "right"
+    attachments: str = "home"
+    target: str = "none"
+    size: str = "same"
+    home: str = "running"
+    away: str = "none"
+    home_device: str = "usual"
+    away_device: str = "usual"
+    on: str = "a"
+    protocol: str = "iscsi"
+    alias: str = "no"
+
+    @classmethod
+    def named(cls, name):
+        pairs = [] if name == "healthy" else name.split(",")
+        values = dict(each.partition("=")[::2] for each in pairs)
+        for key, value in values.items():
+            if key not in DIMENSIONS:
+                raise ValueError(f"use {', '.join(DIMENSIONS)}, not {key!r}")
+            if value not in DIMENSIONS[key]:
+                known = ", ".join(DIMENSIONS[key])
+                raise ValueError(f"{key} is one of {known}, not {value!r}")
+        state = cls(**values)
+        if why := impossible(state):
+            raise ValueError(f"there is no such state: {why}")
+        return state
+
+    def __str__(self):
+        return ",".join(map("=".join, self.faults.items())) or "healthy"
+
+    @property
+    def faults(self):
+        """How it differs from the healthy state."""
+        return {k: v for k, v in vars(self).items() if v != DIMENSIONS[k][0]}
+
+    @property
+    def held(self):
+        """Each attachment's side, or ``bare``, and its status."""
+        found = []
+        for word in self.attachments.split("+"):
+            side, _, status = word.partition("-")
+            usual = "reserved" if side == "bare" else "attached"
+            found += [] if side == "none" else [(side, status or usual)]
+        return found
+
+    @property
+    def derived_status(self):
+        statuses = {status for _, status in self.held}
+        if "attached" in statuses:
+            return "in-use"
+        return min(statuses, default="available")
+
+    def guest(self, side):
+        return GUESTS[getattr(self, side)]
+
+    def device(self, side):
+        return getattr(self, f"{side}_device")
+
+    def runs(self, side):
+        return bool(self.guest(side) and self.guest(side).running)
+
+    def attached(self, side):
+        return any(side == where for where, _ in self.held)
+
+    def reads(self, side):
+        return self.runs(side) and self.guest(side).live == "old"
+
+    def usually_connected(self, side):
+        return side != self.dead and (self.attached(side) or self.reads(side))
+
+    @property
+    def swapping(self):
+        """The sides whose guest has had the new volume open."""
+        return [side for side in SIDES if getattr(self, side) in _SWAPPING]
+
+
+def impossible(state):
+    """Why no cloud can be in this state, or None."""
+    s = state
+    if s.row in (*SIDES, "bare") and not s.attached(s.row):
+        return "a row that names no attachment of Cinder's is row=deleted"
+    if s.row == "new" and (s.target != "attached" or s.status == "retyping"):
+        return (
+            "Nova writes the new volume in its row last of all, and never "
+            "the id of a retype's"
+        )
+    if s.placed == "no" and s.server in ("stopped", "shelved"):
+        return (
+            "only a host stops or shelves an instance, and Nova clears the "
+            "host only of one that is offloaded or has failed"
+        )
+    if s.server in ("unlaunched", "building") and s.migration != "none":
+        return "Nova moves no instance that has never been launched"
+    if s.dead != "none" and (s.runs(s.dead) or s.device(s.dead) != "usual"):
+        return "a host that is powered off has no process and no device"
+    if s.status == "retyping" and s.target == "none":
+        return "Cinder makes the new volume before it asks Nova to swap"
+    if s.swapping and s.target in ("none", "bare"):
+        return "QEMU cannot open a volume that was never exported"
+    if len(s.swapping) > 1:
+        return "one swap happens on one host"
+    for side in SIDES:
+        if s.protocol == "rbd" and s.device(side) != "usual":
+            return "QEMU reaches Ceph with no device on the host"
+        if s.device(side) == "unexported" and s.attached(side):
+            return "the array drops an export only with its attachment"
+    return None
+
+
+def _has_another_name(s):
+    """Whether a value says nothing that the healthy one would not."""
+    return (
+        s.status == s.derived_status
+        or (s.row == "none" and s.disk == "root")
+        or any(
+            s.device(side) == ("extra", "missing")[not usual]
+            for side in SIDES
+            for usual in [s.usually_connected(side)]
+        )
+    )
+
+
+_ALL = object()
+_ROWS = DIMENSIONS["row"][:-1]
+_RECORDS = {"row": _ROWS, "attachments": _ALL}
+_FEW_RECORDS = {
+    "row": _ROWS[:5],
+    "attachments": ("home", "none", "bare", "away", "home+away"),
+}
+_FEW_GUESTS = ("running", "none", "stopped")
+
+#: Each is the full product of dimensions that bear on one another.
+FAMILIES = {
+    "one host": {**_RECORDS, "status": DIMENSIONS["status"][:-1]}
+    | {"home": _PLAIN},
+    "two hosts": {**_RECORDS, "home": _PLAIN, "away": _PLAIN},
+    "devices": {**_FEW_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS}
+    | {"home_device": _ALL, "away_device": _ALL},
+    "instances": {**_FEW_RECORDS, "row": _ROWS, "home": _FEW_GUESTS}
+    | {"server": _ALL, "task": _ALL, "placed": _ALL},
+    "instances and statuses": {**_FEW_RECORDS, "home": _FEW_GUESTS[:2]}
+    | {"server": ("error", "shelved", "offloaded", "deleted")}
+    | {"status": ("available", "error", "attaching", "detaching", "in-use")},
+    "dead hosts": {**_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS[:2]}
+    | {"dead": SIDES, "server": ("active", "error", "deleted")},
+    "migrations": {**_FEW_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS}
+    | {"migration": _ALL},
+    "swaps": {
+        "row": ("home", "none", "deleted", "new"),
+        "attachments": ("home", "none"),
+        "status": ("right", "detaching", "error", "retyping"),
+        "target": DIMENSIONS["target"][1:],
+        "home": (*_FEW_GUESTS, *_SWAPPING),
+        "server": ("active", "deleted"),
+    },
+    "sizes": {**_FEW_RECORDS, "home": _PLAIN, "size": ("grown",)}
+    | {"status": ("right", "available", "detaching")},
+}
+#: A family's states take their values of these by turns.
+_BY_TURNS = ("disk", "on", "protocol", "alias")
+#: How many more are drawn from the whole space.
+_DRAWN = 1000
+
+
+def _family(name, varied):
+    dice = random.Random(name)
+    axes = [DIMENSIONS[k] if v is _ALL else v for k, v in varied.items()]
+    for values in itertools.product(*axes):
+        state = State(**dict(zip(varied, values, strict=True)))
+        if is_listed(state):
+            for key in _BY_TURNS:
+                value = dice.choice(DIMENSIONS[key])
+                other = dataclasses.replace(state, **{key: value})
+                state = other if is_listed(other) else state
+            yield state
+
+
+def _drawn():
+    """Faults of any dimensions together, a few at a time."""
+    dice = random.Random("drawn")
+    while True:
+        keys = dice.sample(list(DIMENSIONS), dice.randint(4, 10))
+        state = State(**{key: dice.choice(DIMENSIONS[key]) for key in keys})
+        if is_listed(state):
+            yield state
+
+
+def is_listed(state):
+    return not (impossible(state) or _has_another_name(state))
+
+
+def states():
+    """All that the whole run visits, those with the fewest faults first."""
+    found = [s for each in FAMILIES.items() for s in _family(*each)]
+    found += itertools.islice(_drawn(), _DRAWN)
+    return sorted(dict.fromkeys(found), key=lambda each: len(each.faults))

@@ -2,19 +2,20 @@
 
 import json
 import pathlib
+import subprocess
 import time
 
 import sqlalchemy
-from keystoneauth1 import adapter, exceptions, session
+from keystoneauth1 import adapter, session
 from keystoneauth1.identity import v3
 
 from tests.lab.util import script
 from tests.stock.node import Compute, Node
 
-VERSIONS = {"compute": "2.90", "volume": "3.70"}
+VERSIONS = {"compute": "2.91", "volume": "3.70"}
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=400):
     """Wait for a true value, at a pace that leaves the APIs time to work."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -22,6 +23,10 @@ def until(condition, seconds=240):
             raise TimeoutError(f"{condition} was false for {seconds} s")
         time.sleep(0.5)
     return value
+
+
+class Refused(Exception):
+    """An API answered with an error."""
 
 
 class Api:
@@ -36,13 +41,6 @@ class Api:
     def get(self, path):
         return self._request("GET", path)
 
-    def find(self, path):
-        """As ``get``, but None if there is no such thing."""
-        try:
-            return self.get(path)
-        except exceptions.NotFound:
-            return None
-
     def post(self, path, body):
         return self._request("POST", path, json=body)
 
@@ -54,8 +52,14 @@ class Api:
 
     def _request(self, method, path, **options):
         reply = self._adapter.request(
-            path, method, headers=dict(self._headers), **options
+            path,
+            method,
+            headers=dict(self._headers),
+            raise_exc=False,
+            **options,
         )
+        if not reply.ok:
+            raise Refused(f"{method} {path}: {reply.text}")
         return reply.json() if reply.content else None
 
 
@@ -64,22 +68,29 @@ class Cloud:
         self.folder = pathlib.Path(folder)
         env = json.loads((self.folder / "env.json").read_text())
         auth = v3.Password(env["urls"]["keystone"], **env["users"]["admin"])
-        login = session.Session(auth, timeout=180)
+        login = session.Session(auth, timeout=900)
         self.nova = Api(login, "compute", "compute")
         self.cinder = Api(login, "volumev3", "volume")
         self.image = env["image"]
-        self.controller = Node(env["nova_conf"], env["nova_db_conf"])
+        etc = self.folder / "etc"
+        self.controller = Node("controller", etc, env["nova_conf"])
         self.computes = {
-            name: Compute(name, db_conf=env["nova_db_conf"], **node)
+            name: Compute(name, etc, **node)
             for name, node in env["computes"].items()
         }
-        self._cell = sqlalchemy.create_engine(
-            env["cell_database"], poolclass=sqlalchemy.NullPool
-        )
+        #: The names of the compute nodes that are switched off.
+        self.dead = set()
+        self._cell = sqlalchemy.create_engine(env["cell_database"])
         self._killed = set()
 
+    def close(self):
+        self._cell.dispose()
+
+    def living(self):
+        return [c for c in self.computes.values() if c.name not in self.dead]
+
     def select(self, query, **values):
-        """Rows of the cell's database."""
+        """Rows of the cell's database, or of ``cinder.TABLE``."""
         with self._cell.connect() as connection:
             found = connection.execute(sqlalchemy.text(query), values)
             return [dict(row) for row in found.mappings()]
@@ -89,8 +100,20 @@ class Cloud:
         (self.folder / "faults" / f"{volume.id}.{step}").write_text(how)
 
     def clear_faults(self):
-        for path in (self.folder / "faults").iterdir():
-            path.unlink()
+        for name in "faults", "effects":
+            for path in (self.folder / name).iterdir():
+                path.unlink()
+
+    def archive_deleted_rows(self):
+        config = self.folder / "etc" / "nova.conf"
+        command = ["db", "archive_deleted_rows", "--until-complete"]
+        done = subprocess.run(
+            ["/usr/bin/nova-manage", "--config-file", config, *command],
+            env={},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 1, done.stderr  # some were archived
 
     def clear_stores(self):
         """Remove what the command has recorded on each node."""
@@ -107,20 +130,30 @@ class Cloud:
         path = f"/os-services/{self._service(compute)['id']}"
         self.nova.put(path, {"forced_down": down})
 
-    def revive(self):
-        """Start what was killed, and wait until each node takes requests."""
-        if not self._killed:
+    def switch_off(self, compute):
+        """The node dies with its guests, and is forced down."""
+        self.kill(compute.service)
+        compute.stop_guests()
+        self.force_down(compute)
+        self.dead.add(compute.name)
+
+    def revive(self, *computes):
+        """Start these nodes' services, or all that were killed, and wait
+        until each node takes requests."""
+        names = {each.service for each in computes} or set(self._killed)
+        if not names:
             return
-        killed, self._killed = self._killed, set()
+        self._killed -= names
         before = {
             compute: self._reports(compute)
             for compute in self.computes.values()
+            if compute.service in names
         }
-        script("stock-service", self.folder, "start", *killed)
+        script("stock-service", self.folder, "start", *names)
         for compute, count in before.items():
-            if compute.service in killed:
-                until(lambda c=compute, n=count: self._reports(c) > n)
-                self.force_down(compute, False)
+            until(lambda c=compute, n=count: self._reports(c) > n)
+            self.force_down(compute, False)
+            self.dead.discard(compute.name)
 
     def _service(self, compute):
         path = f"/os-services?binary=nova-compute&host={compute.name}"

@@ -15,7 +15,9 @@ collect_ignore_glob = [] if FOLDER else ["*"]
 
 @pytest.fixture(scope="session")
 def stock():
-    return Cloud(FOLDER)
+    cloud = Cloud(FOLDER)
+    yield cloud
+    cloud.close()
 
 
 @pytest.fixture
@@ -29,9 +31,9 @@ def made(stock):
     servers, volumes = [], []
     yield servers, volumes
     stock.clear_faults()
-    stock.revive()
     for each in [*servers, *volumes]:
         each.remove()
+    stock.revive()
     stock.clear_stores()
 
 

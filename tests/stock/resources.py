@@ -1,6 +1,7 @@
-"""Servers and volumes, made and changed through the cloud's own APIs."""
+"""Servers and volumes, made and changed through the cloud's own APIs.
 
-import pathlib
+Waits read the databases, which costs the cloud far less than its APIs do.
+"""
 
 from tests.stock.cloud import until
 
@@ -17,12 +18,18 @@ class Volume:
         body = {"volume": {"size": 1, "volume_type": volume_type}}
         return cls(cloud, cloud.cinder.post("/volumes", body)["volume"]["id"])
 
-    def show(self):
-        return self.cloud.cinder.get(self.path)["volume"]
+    def row(self):
+        query = "SELECT * FROM cinder.volumes WHERE id = :id"
+        return self.cloud.select(query, id=self.id)[0]
 
     @property
     def status(self):
-        return self.show()["status"]
+        return self.row()["status"]
+
+    @property
+    def name(self):
+        """What the array calls it. A retype changes that."""
+        return f"volume-{self.row()['_name_id'] or self.id}"
 
     def wait_for(self, status):
         until(lambda: self.status == status)
@@ -31,12 +38,14 @@ class Volume:
         self.cloud.cinder.post(f"{self.path}/action", {action: arguments})
 
     def attachments(self):
-        """The instance and the status of each attachment, by its id."""
-        found = self.cloud.cinder.get(f"/attachments?volume_id={self.id}")
-        return {
-            each["id"]: (each["instance"], each["status"])
-            for each in found["attachments"]
-        }
+        """The instance, the status and the host of each, by its id."""
+        rows = self.cloud.select(
+            "SELECT id, instance_uuid, attach_status, attached_host "
+            "FROM cinder.volume_attachment "
+            "WHERE volume_id = :id AND NOT deleted ORDER BY created_at",
+            id=self.id,
+        )
+        return {row.pop("id"): tuple(row.values()) for row in rows}
 
     def exports(self):
         """The hosts to which the array exports it."""
@@ -45,116 +54,198 @@ class Volume:
 
     def migration_target(self):
         """The volume that Cinder made to copy this one to, if any."""
-        for each in self.cloud.cinder.get("/volumes/detail")["volumes"]:
-            if each["migration_status"] == f"target:{self.id}":
-                return Volume(self.cloud, each["id"])
-        return None
+        rows = self.cloud.select(
+            "SELECT id FROM cinder.volumes "
+            "WHERE migration_status = :status AND NOT deleted",
+            status=f"target:{self.id}",
+        )
+        return Volume(self.cloud, rows[0]["id"]) if rows else None
 
-    def first_sector(self):
-        """What the array holds."""
-        name = self.show()["os-vol-mig-status-attr:name_id"] or self.id
-        with open(self.cloud.folder / "volumes" / f"volume-{name}", "rb") as f:
+    def data(self):
+        """What the array holds in the second sector."""
+        with self._open() as f:
+            f.seek(SECTOR)
             return f.read(SECTOR)
+
+    def fill(self, byte):
+        """Put the guest in the first sector. Returns the second's data."""
+        data = bytes([byte]) * SECTOR
+        with self._open() as f:
+            f.write((self.cloud.folder / "guest").read_bytes() + data)
+        return data
+
+    def _open(self):
+        return open(self.cloud.folder / "volumes" / self.name, "r+b")
 
     def remove(self):
         """Delete it, whatever its state."""
-        if not self.cloud.cinder.find(self.path):
-            return
         if target := self.migration_target():
             target.remove()
-        self.act("os-force_detach")
-        self.act("os-reset_status", status="error", migration_status="none")
+        row = self.row()
+        if row["deleted"]:
+            return
+        for attachment in self.attachments():
+            self.act("os-force_detach", attachment_id=attachment)
+        if row["status"] != "available" or row["migration_status"]:
+            self.act(
+                "os-reset_status",
+                status="error",
+                attach_status="detached",
+                migration_status="none",
+            )
         self.cloud.cinder.delete(self.path)
-        until(lambda: not self.cloud.cinder.find(self.path))
+        until(lambda: self.row()["deleted"])
+
+
+def _disk(uuid, source, destination, boot_index):
+    return {
+        "uuid": uuid,
+        "source_type": source,
+        "destination_type": destination,
+        "boot_index": boot_index,
+    }
 
 
 class Server:
-    """``compute`` is the node on which it was booted."""
-
-    def __init__(self, cloud, compute):
-        self.cloud, self.compute = cloud, compute
+    def __init__(self, cloud, compute, name="test", root=None, data=None):
+        """Boot it, from the image or a ``root`` volume, and do not wait."""
+        self.cloud = cloud
+        disks = [_disk(cloud.image, "image", "local", 0)]
+        if root:
+            disks = [_disk(root.id, "volume", "volume", 0)]
+        if data:
+            disks.append(_disk(data.id, "volume", "volume", -1))
         server = {
-            "name": "test",
-            "imageRef": cloud.image,
+            "name": name,
+            "imageRef": "" if root else cloud.image,
             "flavorRef": "tiny",
             "networks": "none",
             "host": compute.name,
+            "block_device_mapping_v2": disks,
         }
         made = cloud.nova.post("/servers", {"server": server})
         self.id = made["server"]["id"]
         self.path = f"/servers/{self.id}"
 
-    def show(self):
-        return self.cloud.nova.get(self.path)["server"]
+    def row(self):
+        """None before it is scheduled, and once it is deleted."""
+        rows = self._select("* FROM instances WHERE NOT deleted AND uuid")
+        return rows[0] if rows else None
+
+    @property
+    def compute(self):
+        """The node on which Nova has it."""
+        return self.cloud.computes.get(self.row()["host"])
+
+    def migrations(self):
+        return self._select("* FROM migrations WHERE instance_uuid")
+
+    def mappings(self):
+        return self._select(
+            "* FROM block_device_mapping WHERE NOT deleted "
+            "AND volume_id IS NOT NULL AND instance_uuid"
+        )
+
+    def events(self):
+        return self._select(
+            "e.* FROM instance_actions_events e JOIN instance_actions a "
+            "ON a.id = e.action_id WHERE instance_uuid"
+        )
+
+    def _select(self, start):
+        query = f"SELECT {start} = :id"
+        rows = self.cloud.select(query, id=self.id)
+        return sorted(rows, key=lambda row: row["id"])
+
+    def listed(self):
+        """The volumes that Nova's API shows."""
+        found = self.cloud.nova.get(f"{self.path}/os-volume_attachments")
+        return [each["volumeId"] for each in found["volumeAttachments"]]
+
+    def act(self, action, **arguments):
+        self.cloud.nova.post(
+            f"{self.path}/action", {action: arguments or None}
+        )
+
+    def wait(self):
+        """Until it has no task. Returns its ``vm_state``."""
+
+        def state():
+            row = self.row()
+            idle = row and not row["task_state"]
+            return idle and row["vm_state"] != "building" and row["vm_state"]
+
+        return until(state)
+
+    def wait_for(self, state):
+        found = self.wait()
+        assert found == state, f"it is {found}, not {state}: {self.fault()}"
+
+    def fault(self):
+        rows = self._select("* FROM instance_faults WHERE instance_uuid")
+        return rows[-1]["message"] if rows else None
 
     def wait_for_boot(self):
         """Until the guest would answer an unplug."""
-        status = until(lambda: {self.show()["status"]} - {"BUILD"})
-        assert status == {"ACTIVE"}, self.show().get("fault")
-        folder = self.cloud.folder / "state" / "instances" / self.id
-        until(lambda: b"guest-ready" in (folder / "console.log").read_bytes())
+        self.wait_for("active")
+        log = self.cloud.folder / "state/instances" / self.id / "console.log"
+        until(lambda: b"guest-ready" in log.read_bytes(), 60)
 
-    def attach(self, volume):
-        body = {"volumeAttachment": {"volumeId": volume.id}}
+    def wait_for_event(self, name, since=0):
+        """The result of the first such event after ``since`` others."""
+
+        def results():
+            events = self.events()[since:]
+            return [e["result"] for e in events if e["event"] == name]
+
+        return until(lambda: any(found := results()) and found)[0]
+
+    def ask_to_attach(self, volume, **options):
+        body = {"volumeAttachment": {"volumeId": volume.id, **options}}
         self.cloud.nova.post(f"{self.path}/os-volume_attachments", body)
-        assert self.wait_for_event("compute_attach_volume") == "Success"
 
-    def detach(self, volume):
-        """Ask Nova, and do not wait."""
+    def ask_to_detach(self, volume):
         path = f"{self.path}/os-volume_attachments/{volume.id}"
         self.cloud.nova.delete(path)
 
+    def attach(self, volume, **options):
+        since = len(self.events())
+        self.ask_to_attach(volume, **options)
+        result = self.wait_for_event("compute_attach_volume", since)
+        assert result == "Success", f"attach failed: {self.fault()}"
+
+    def detach(self, volume):
+        since = len(self.events())
+        self.ask_to_detach(volume)
+        result = self.wait_for_event("compute_detach_volume", since)
+        assert result == "Success", f"detach failed: {self.fault()}"
+
+    def offload(self):
+        self.act("shelve")
+        if self.wait() == "shelved":
+            self.act("shelveOffload")
+        self.wait_for("shelved_offloaded")
+        until(lambda: not self.row()["host"])
+
     def delete(self):
-        if self.cloud.nova.find(self.path):
+        if self.row():
             self.cloud.nova.delete(self.path)
-            until(lambda: not self.cloud.nova.find(self.path))
+            until(lambda: not self.row())
 
     def remove(self):
-        """Delete it, and the domain that Nova may have left behind."""
+        """Delete it, and the domains that Nova may have left behind."""
+        row = self.row()
+        if row and (row["task_state"] or row["vm_state"] == "resized"):
+            self.act("os-resetState", state="error")
         self.delete()
-        if self.id in self.compute.domains():
-            self.compute.remove_domain(self.id)
+        for compute in self.cloud.computes.values():
+            compute.remove_domain(self.id)
 
-    def wait_for_event(self, name):
-        """The result of that event of the server's latest action."""
-        query = (
-            "SELECT result FROM instance_actions_events "
-            "WHERE event = :name AND result IS NOT NULL AND action_id = "
-            "(SELECT MAX(id) FROM instance_actions WHERE instance_uuid = :id)"
-        )
-        rows = until(lambda: self.cloud.select(query, name=name, id=self.id))
-        return rows[0]["result"]
-
-    def mappings(self):
-        """The attachment that Nova's row names, by volume."""
-        rows = self.cloud.select(
-            "SELECT volume_id, attachment_id FROM block_device_mapping "
-            "WHERE instance_uuid = :id AND deleted = 0 "
-            "AND volume_id IS NOT NULL",
-            id=self.id,
-        )
-        return {row["volume_id"]: row["attachment_id"] for row in rows}
-
-    def disks(self, *, saved=False):
-        """The name of each disk's source, by its serial."""
-        return {
-            disk.findtext("serial"): pathlib.Path(
-                disk.find("source").get("dev")
-            ).name
-            for disk in self.compute.disks(self.id, saved=saved)
-        }
-
-    def write(self, volume, byte):
-        """Fill the first sector of the disk with that serial, through QEMU.
+    def write(self, volume, byte, compute=None):
+        """Fill the second sector of the disk with that serial, through QEMU.
 
         Returns what the sector should then hold.
         """
-        (alias,) = (
-            disk.find("alias").get("name")
-            for disk in self.compute.disks(self.id)
-            if disk.findtext("serial") == volume.id
-        )
-        device = f"/machine/peripheral/{alias}/virtio-backend"
-        command = f'qemu-io -d {device} "write -P {byte} 0 {SECTOR}"'
-        self.compute.virsh("qemu-monitor-command", "--hmp", self.id, command)
+        compute = compute or self.compute
+        compute.write(self.id, volume.id, byte, SECTOR, SECTOR)
         return bytes([byte]) * SECTOR

@@ -6,6 +6,7 @@ import json
 import pathlib
 import textwrap
 
+import failures
 import routes
 from sphinx.util.docutils import SphinxDirective
 
@@ -76,6 +77,12 @@ def figures(name):
     return table([rows[0], *(map(text, row.values()) for row in rows)])
 
 
+def stock():
+    cases = json.loads((FIGURES / "stock.json").read_text())
+    head = ("What went wrong", "What ``explain`` shows", "What mends it")
+    return f"{table([head, *failures.rows(cases)])}\n\n{failures.score(cases)}"
+
+
 def plot():
     """Each side's time, as a multiple of the floor's."""
     rows = json.loads((FIGURES / "speed.json").read_text())
@@ -106,7 +113,7 @@ class Generated(SphinxDirective):
 
     def run(self):
         name, *arguments = self.arguments
-        makers = (findings, commands, diagram, steps, figures, plot)
+        makers = (findings, commands, diagram, steps, figures, stock, plot)
         make = next(each for each in makers if each.__name__ == name)
         self.env.note_reread()
         return self.parse_text_to_nodes(make(*arguments))

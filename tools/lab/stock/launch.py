@@ -4,9 +4,11 @@ Runs a service's own main(). Debian ships these entry points only in packages th
 system service.
 """
 
+import gc
 import importlib
 import sys
 
+gc.set_threshold(50_000)  # these services have many objects, and the default costs much time
 module = sys.argv.pop(1)
 sys.argv[0] = module.replace(".cmd.", "-")
 main = importlib.import_module(module).main
@@ -20,5 +22,20 @@ if module in ("nova.cmd.compute", "cinder.cmd.volume"):
         for name in connector.unix_connector_list
         if "lightos" not in name and "nvmeof" not in name
     ]
+
+if module == "nova.cmd.compute":
+    from nova import service
+
+    def serve(server, serve=service.serve):
+        """By now Nova has read its configuration, and loaded its driver."""
+        import stock_effects
+        from nova.virt.libvirt.volume import volume
+
+        stock_effects.watch()
+        # Nova cannot extend a `local` volume. A loop device has grown already, with no rescan.
+        volume.LibvirtVolumeDriver.extend_volume = lambda self, info, instance, size: size
+        serve(server)
+
+    service.serve = serve
 
 sys.exit(main())

@@ -1,6 +1,6 @@
 """Fills the stock cloud through its APIs. Every step is safe to repeat.
 
-Usage: populate.py DIR identity | populate.py DIR content KERNEL INITRAMFS
+Usage: populate.py DIR identity|content
 """
 
 import json
@@ -77,41 +77,27 @@ def identity():
             )
 
 
-def content(kernel, initramfs):
-    def image(name, form, data, **properties):
-        images = f"{URL['glance']}/v2/images"
-        found = ADMIN.get(f"{images}?name={name}").json()["images"] or [
-            ADMIN.post(
-                images,
-                json=dict(
-                    name=name,
-                    disk_format=form,
-                    container_format="bare" if form == "raw" else form,
-                    visibility="public",
-                    **properties,
-                ),
-            ).json()
-        ]
-        if found[0]["status"] != "active":
-            ADMIN.put(
-                f"{images}/{found[0]['id']}/file",
-                data=data,
-                headers={"Content-Type": "application/octet-stream"},
-            )
-        return found[0]["id"]
+def image():
+    images = f"{URL['glance']}/v2/images"
+    fields = {"name": "tiny", "disk_format": "raw", "container_format": "bare"}
+    (found,) = ADMIN.get(f"{images}?name=tiny").json()["images"] or [
+        ADMIN.post(images, json={**fields, "visibility": "public"}).json()
+    ]
+    if found["status"] != "active":
+        ADMIN.put(
+            f"{images}/{found['id']}/file",
+            data=(DIR / "guest").read_bytes().ljust(2**20, b"\0"),
+            headers={"Content-Type": "application/octet-stream"},
+        )
+    return found["id"]
 
+
+def content():
     # Neutron 21.0 cannot list ports until some other query has set up its models.
     ADMIN.get(f"{URL['neutron']}/v2.0/networks")
-    tiny = image(
-        "tiny",
-        "raw",
-        bytes(2**20),
-        kernel_id=image("tiny-kernel", "aki", pathlib.Path(kernel).read_bytes()),
-        ramdisk_id=image("tiny-initramfs", "ari", pathlib.Path(initramfs).read_bytes()),
-        os_command_line="console=ttyS0 quiet no_timer_check cryptomgr.notests mitigations=off",
-    )
-    for name, ram in ("tiny", 192), ("small", 256):
-        ensure(f"{URL['nova']}/flavors", "flavor", id=name, name=name, ram=ram, vcpus=1, disk=1)
+    # With no size of its own, a root disk is as small as the image.
+    for name, ram in ("tiny", 32), ("small", 48):
+        ensure(f"{URL['nova']}/flavors", "flavor", id=name, name=name, ram=ram, vcpus=1, disk=0)
     types = URL["cinder"] % {"project_id": ADMIN.get_project_id()} + "/types"
     for name in "one", "two":
         ensure(types, "volume_type", name=name, extra_specs={"volume_backend_name": name})
@@ -133,9 +119,8 @@ def content(kernel, initramfs):
         json.dumps(
             {
                 "urls": URL,
-                "image": tiny,
+                "image": image(),
                 "nova_conf": f"{DIR}/etc/nova.conf",
-                "nova_db_conf": f"{DIR}/etc/nova-db.conf",
                 "users": {
                     name: {
                         "username": name,
@@ -161,4 +146,4 @@ def content(kernel, initramfs):
     )
 
 
-{"identity": identity, "content": content}[sys.argv[2]](*sys.argv[3:])
+{"identity": identity, "content": content}[sys.argv[2]]()

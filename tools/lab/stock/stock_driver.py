@@ -2,7 +2,7 @@
 
 A connected volume is a loop device. Each host reaches it by a path of its own,
 DIR/by-path/<host>-<volume name>, which lives as long as that host's export.
-DIR/exports and DIR/faults work as in cloud/lab_drivers.py.
+DIR/exports and DIR/faults work as in cloud/lab_drivers.py, and `extend` can fail too.
 """
 
 import threading
@@ -48,6 +48,7 @@ class LoopDriver(lab_drivers.FileDriver):
         super().delete_volume(volume)
 
     def extend_volume(self, volume, new_size):
-        super().extend_volume(volume, new_size)
+        with lab_drivers.fault(volume, "extend"):
+            super().extend_volume(volume, new_size)
         for device in self.devices(volume):
             losetup("--set-capacity", device)

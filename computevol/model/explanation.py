@@ -6,7 +6,6 @@ import datetime
 from collections import abc
 from dataclasses import dataclass, field
 
-from computevol.model.cinder import Volume
 from computevol.model.public import Finding
 from computevol.model.snapshot import Snapshot
 
@@ -54,7 +53,6 @@ class Server:
     project_id: str | None = None
     user_id: str | None = None
     vm_state: str | None = None
-    task_state: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,6 @@ class Reading:
     #: The instances and volumes whose findings did not stand a second look.
     changing: tuple[tuple[str | None, str | None], ...] = ()
     servers: abc.Mapping[str, Server] = field(default_factory=dict)
-    volumes: abc.Mapping[str, Volume] = field(default_factory=dict)
     #: The instances and volumes whose past was asked for.
     traced: frozenset[str] = frozenset()
     happenings: tuple[Happening, ...] = ()
@@ -92,6 +89,8 @@ class Entry:
     finding: Finding | None = None
     #: What the ``store``, ``cinder``, the ``host`` and the ``guest`` say.
     places: abc.Mapping[str, str] = field(default_factory=dict)
+    #: Whether each has the volume for the instance; None if it cannot say.
+    has_it: abc.Mapping[str, bool | None] = field(default_factory=dict)
     #: Those of them that are at odds with the rest.
     disagree: tuple[str, ...] = ()
     #: Why each place, or source of the history, could not be seen.
@@ -106,6 +105,12 @@ class Entry:
     cause: str | None = None
     #: Oldest first.
     history: tuple[Happening, ...] = ()
+
+    @property
+    def is_of_a_place(self) -> bool:
+        """Whether it only says that a whole place could not be read."""
+        named = self.instance_id or self.volume_id
+        return self.verdict == PARTLY_SEEN and not named
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from computevol.model.errors import (
     InvalidRequest,
     NotFound,
     Refused,
-    Unanswered,
     Unavailable,
 )
 from computevol.model.explanation import FAILED, Happening
@@ -276,20 +275,19 @@ class FakeCinder:
             self._set_status(volume, "attaching")
             return attachment
 
-        try:
-            return self._gate.through_driver(
-                lambda: self._array.export(storage, host), record
-            )
-        except Unavailable as error:
-            if not isinstance(error, Unanswered):
-                self._tell_owner(volume, "update attachment")
-            raise
+        return self._gate.through_driver(
+            lambda: self._array.export(storage, host), record
+        )
 
-    def _tell_owner(self, volume: VolumeRecord, action: str) -> None:
+    def _fail_extend(self, volume_id: str) -> None:
+        """Unlike a failed connect, it leaves a message for the owner."""
+        self._set_status(self._volume(volume_id), "error_extending")
         utc = datetime.timezone.utc
         at = datetime.datetime.fromtimestamp(self._clock.time(), utc)
         self._messages.append(
-            Happening(at, "cinder", action, FAILED, volume_id=volume.id)
+            Happening(
+                at, "cinder", "extend volume", FAILED, volume_id=volume_id
+            )
         )
 
     def _complete(self, attachment_id: str) -> None:

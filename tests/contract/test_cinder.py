@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 import uuid
 
 import pytest
@@ -70,7 +71,8 @@ class Fake(Side):
         self.api = self.client()
         self.exports = self.cloud.cinder.exports
         self.set_status = self.cloud.cinder.reset_status
-        self.owner = object()
+        self.fail_extend = self.cloud.cinder._fail_extend
+        self.owner, self.now = object(), self.cloud.clock.time
 
     def client(self, *, admin=True, impatient=False):
         return self.cloud.manager(HERE, admin=admin)._parts.cinder
@@ -98,7 +100,7 @@ class Real(Side):
         self.api = self.client()
         self.exports, self.set_status = cloud.exports, cloud.set_status
         self.adopt, self.until = cloud.adopt, eventually
-        self.owner = cloud.auth("demo")
+        self.owner, self.now = cloud.auth("demo"), time.time
 
     def client(self, *, admin=True, impatient=False):
         def section(user):
@@ -116,10 +118,17 @@ class Real(Side):
         api = assembly.build(config.load([path], ())).cinder
         return self.stack.enter_context(contextlib.closing(api))
 
-    def volume(self, protocol="local", multiattach=False, encrypted=False):
+    def volume(
+        self, protocol="local", multiattach=False, encrypted=False, **fields
+    ):
         kind = "file" if protocol == "local" else protocol
         suffix = "-multiattach" * multiattach + "-encrypted" * encrypted
-        return self.cloud.create_volume(kind + suffix)
+        return self.cloud.create_volume(kind + suffix, **fields)
+
+    def fail_extend(self, volume):
+        self.cloud.path(volume).unlink()
+        self.cloud.action(volume, "os-extend", {"new_size": 2})
+        eventually(lambda: self.cloud.status(volume) != "extending")
 
     def driver(self, volume, step, how):
         how = "sleep 3" if how == "slow" else how
@@ -454,3 +463,34 @@ def test_an_encrypted_volume_says_so(side):
     assert side.api.volume(CALL, volume).encrypted
     assert side.listed(volume)[0].connection.encrypted
     assert side.api.encryption(CALL, volume).provider == "luks"
+
+
+@pytest.mark.parametrize("name", ["data", "1", "['a']", "a b&c=ü%"])
+def test_volumes_are_found_by_their_exact_name(side, name):
+    named = {side.volume(name=name) for _ in range(2)}
+    side.volume(name=f"{name}2")
+
+    for api in (side.api, side.client(admin=False)):
+        found = api.volumes_named(CALL, name)
+        assert {(v.id, v.name) for v in found} == {(v, name) for v in named}
+
+
+def test_a_failed_extend_leaves_a_message_and_a_connect_none(side):
+    volume, other = side.volume(), side.volume()
+    made = side.reserve(other)
+    side.fail_extend(volume)
+    with (
+        side.driver(other, "connect", "fail-after"),
+        pytest.raises(Unavailable),
+    ):
+        side.api.update(CALL, made, connector(HERE))
+
+    (told,) = side.api.messages(CALL, volume)
+    assert (told.source, told.action, told.outcome, told.volume_id) == (
+        "cinder",
+        "extend volume",
+        "failed",
+        volume,
+    )
+    assert abs(told.at.timestamp() - side.now()) < 300
+    assert side.api.messages(CALL, other) == []

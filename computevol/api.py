@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from computevol.engine import closing
 from computevol.engine.dispatch import Dispatch, Work
 from computevol.engine.operations import attach, change, detach, recover, swap
 from computevol.model import (
@@ -35,8 +37,10 @@ class VolumeManager:
 
     ``instance_id`` is a domain's UUID, or the name of one that exists. Every
     change takes ``timeout`` (the seconds to wait and retry; 0 asks once, None
-    has no limit), ``auth`` (the end user's keystoneauth plugin) and
-    ``request_id``.
+    has no limit), ``auth`` (the end user's keystoneauth plugin),
+    ``request_id`` and ``cancel`` (an event that stops the call when it is
+    set). Whatever hangs, a call returns within 3 seconds of its timeout or of
+    being cancelled; one that asks once, within 31 seconds.
     """
 
     def __init__(self, parts: Parts) -> None:
@@ -72,11 +76,9 @@ class VolumeManager:
         )
 
     def close(self) -> None:
-        """Close what the manager opened. What was handed in stays open."""
-        parts = self._parts
-        for part in (parts.guest, parts.cinder, parts.nova, parts.store):
-            if part is not None:
-                part.close()
+        """Cancel the calls that are running, and close what the manager
+        opened, within 3 seconds. What was handed in stays open."""
+        closing.close(self._parts)
 
     def __enter__(self: Manager) -> Manager:
         return self
@@ -106,6 +108,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Hold a volume in Cinder, for an instance that need not exist yet.
 
@@ -131,6 +134,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Connect the host, and give the ``disk_xml`` for a domain to come.
 
@@ -155,6 +159,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Give the guest the disk, or adopt the one that it came with.
 
@@ -185,9 +190,12 @@ class VolumeManager:
         timeout: object,
         auth: Any,
         request_id: object,
+        cancel: threading.Event | None,
         **given: Any,
     ) -> Result:
-        call = Dispatch(self._parts, operation, timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, operation, timeout, auth, request_id, cancel
+        )
         options = arguments.options(**given)
         instance = call.instance(instance_id)
         volume, new = arguments.volume(instance, volume_id)
@@ -211,12 +219,15 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """Attach side by side, with device names in the order asked.
 
         A volume's failure is in its result. ``device`` suits one volume only.
         """
-        call = Dispatch(self._parts, "attach", timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, "attach", timeout, auth, request_id, cancel
+        )
         ids = arguments.volumes(volume_ids, device=device)
         options = arguments.options(
             device=device,
@@ -243,6 +254,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Take the volume from the guest, the host and Cinder, in that order.
 
@@ -257,7 +269,7 @@ class VolumeManager:
         :param dry_run: change nothing; the result's message has the steps.
         """
         call = Dispatch(
-            self._parts, "detach", timeout, auth, request_id,
+            self._parts, "detach", timeout, auth, request_id, cancel,
             dry_run=dry_run, force=force,
         )  # fmt: skip
         work = self._detach(attachment_id, force, fenced, forget)
@@ -276,6 +288,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """Ask the guest for all the disks at once.
 
@@ -283,7 +296,7 @@ class VolumeManager:
         volume only.
         """
         call = Dispatch(
-            self._parts, "detach", timeout, auth, request_id,
+            self._parts, "detach", timeout, auth, request_id, cancel,
             dry_run=dry_run, force=force,
         )  # fmt: skip
         work = self._detach(attachment_id, force, fenced, forget)
@@ -307,9 +320,12 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Let go of the guest and the host. The volume stays reserved."""
-        call = Dispatch(self._parts, "disconnect", timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, "disconnect", timeout, auth, request_id, cancel
+        )
         return call.one(instance_id, volume_id, detach.disconnect)
 
     def extend(
@@ -320,9 +336,12 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Show the guest the size to which Cinder has grown the volume."""
-        call = Dispatch(self._parts, "extend", timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, "extend", timeout, auth, request_id, cancel
+        )
         return call.one(instance_id, volume_id, change.extend)
 
     def refresh(
@@ -333,6 +352,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
         fenced: str | None = None,
     ) -> Result:
         """Get new connection info for a guest that is shut off.
@@ -340,7 +360,9 @@ class VolumeManager:
         :param fenced: a host on which the guest is certain not to run, and
             whose attachment of this instance is deleted.
         """
-        call = Dispatch(self._parts, "refresh", timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, "refresh", timeout, auth, request_id, cancel
+        )
         other = arguments.other_host(fenced, self.host)
         return call.one(instance_id, volume_id, partial(change.refresh, other))
 
@@ -354,13 +376,14 @@ class VolumeManager:
         timeout: float | None = None,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> Result:
         """Copy a live disk to another volume, and switch the guest to it.
 
         :param complete_migration: Cinder asked for the swap, and is told how
             it ended. The new storage then goes by the old volume's id.
         """
-        call = Dispatch(self._parts, "swap", timeout, auth, request_id)
+        call = Dispatch(self._parts, "swap", timeout, auth, request_id, cancel)
         old, new = arguments.swap(old_volume_id, new_volume_id)
         work = partial(swap.swap, old, complete_migration)
         return call.one(instance_id, new, work)
@@ -372,12 +395,15 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """After a host reboot, make the instance's volumes fit to start.
 
         Start the guest only if no result has an error.
         """
-        call = Dispatch(self._parts, "reconnect", timeout, auth, request_id)
+        call = Dispatch(
+            self._parts, "reconnect", timeout, auth, request_id, cancel
+        )
         job = call.job(call.instance(instance_id))
         return call.each_mapping(change.to_reconnect(job), change.reconnect)
 
@@ -390,6 +416,7 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         auth: Any = None,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """Release all the volumes of an instance whose domain is gone.
 
@@ -400,8 +427,9 @@ class VolumeManager:
             :class:`NewVolume` made.
         """
         call = Dispatch(
-            self._parts, "teardown", timeout, auth, request_id, dry_run=dry_run
-        )
+            self._parts, "teardown", timeout, auth, request_id, cancel,
+            dry_run=dry_run,
+        )  # fmt: skip
         job = call.job(call.instance(instance_id))
         work = partial(detach.teardown, failed_build)
         return call.each_mapping(detach.to_tear_down(job), work)
@@ -411,15 +439,18 @@ class VolumeManager:
         *,
         timeout: float | None = _TIMEOUT,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """Finish every interrupted request on this host.
 
         There is a result for each mapping that had something to finish.
         """
-        call = Dispatch(self._parts, "recover", timeout, None, request_id)
-        found = self._parts.store.rows(host=self.host, unfinished=True)
-        self._parts.locks.sweep()
-        return call.each_mapping(found, recover.recover)
+        call = Dispatch(
+            self._parts, "recover", timeout, None, request_id, cancel
+        )
+        return call.each_mapping(
+            recover.to_finish(call.job()), recover.recover
+        )
 
     def mappings(
         self,
@@ -427,6 +458,7 @@ class VolumeManager:
         *,
         volume_id: str | None = None,
         debts: bool = False,
+        timeout: float | None = 0,
     ) -> list[BlockDeviceMapping]:
         """This host's mappings, oldest first.
 
@@ -434,7 +466,7 @@ class VolumeManager:
         """
         from computevol.engine.operations import audit
 
-        call = Dispatch(self._parts, "mappings", 0)
+        call = Dispatch(self._parts, "mappings", timeout)
         found = audit.mappings(call.job(), *call.scope(instance_id, volume_id))
         return [m.public() for m in found if debts or not m.release_pending]
 
@@ -485,27 +517,23 @@ class VolumeManager:
         dry_run: bool = False,
         timeout: float | None = _TIMEOUT,
         request_id: str | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[Result]:
         """Mend what :meth:`audit` finds, with one result for each volume.
 
         :param findings: mend only these, if they are in that scope and still
             hold.
         """
-        from computevol.engine.operations import repair
+        from computevol.engine.operations import audit, repair
 
-        if findings is None:
-            findings = self.audit(
-                instance_id,
-                volume_id=volume_id,
-                timeout=timeout,
-                request_id=request_id,
-            )
         call = Dispatch(
-            self._parts, "repair", timeout, None, request_id, dry_run=dry_run
-        )
-        return repair.repair(
-            call, findings, *call.scope(instance_id, volume_id)
-        )
+            self._parts, "repair", timeout, None, request_id, cancel,
+            dry_run=dry_run,
+        )  # fmt: skip
+        scope = call.scope(instance_id, volume_id)
+        if findings is None:
+            findings = audit.audit(call.audit_job(), *scope, all_hosts=False)
+        return repair.repair(call, findings, *scope)
 
 
 def _given(names: dict[str, Any]) -> dict[str, Any]:

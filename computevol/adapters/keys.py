@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import threading
-import time
-from collections.abc import Callable
 from typing import Any
 
 from oslo_config import cfg
@@ -21,9 +18,6 @@ from computevol.ports import Call
 
 #: The id that Cinder records for a volume made with its ``fixed_key``.
 FIXED_KEY_ID = "00000000-0000-0000-0000-000000000000"
-
-#: Even a caller who does not wait gives the key manager this many seconds.
-LEAST_WAIT = 5.0
 
 
 class KeyManager:
@@ -46,7 +40,7 @@ class KeyManager:
             encryption.key_id == FIXED_KEY_ID or not self._names_backend()
         ):
             return self._fixed()
-        return _in_time(call, lambda: self._fetch(call, encryption.key_id))
+        return self._fetch(call, encryption.key_id)
 
     def _fixed(self) -> bytes:
         try:
@@ -141,21 +135,3 @@ def _translate(error: Exception, key_id: str) -> ComputeVolError:
     return Unavailable(
         f"cannot get the key {key_id} ({error}); check the key manager"
     )
-
-
-def _in_time(call: Call, work: Callable[[], bytes]) -> bytes:
-    """castellan has no timeout for Barbican, so it is left behind if late."""
-    future: concurrent.futures.Future[bytes] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    deadline = time.monotonic() + max(call.remaining(), LEAST_WAIT)
-    threading.Thread(target=run, name="computevol-key", daemon=True).start()
-    while not concurrent.futures.wait([future], timeout=0.1).done:
-        if call.cancelled.is_set() or time.monotonic() > deadline:
-            raise Unavailable("the key manager has not answered; check it")
-    return future.result()

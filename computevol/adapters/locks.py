@@ -8,7 +8,8 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from oslo_concurrency import lockutils
@@ -17,6 +18,8 @@ from computevol.adapters import _ownership
 from computevol.model.errors import Busy, ConfigurationError, Unavailable
 
 _OURS = "computevol-"
+# How soon a wait notices that it is cancelled.
+_POLL_SECONDS = 0.25
 _PLAIN = re.compile(r"[\w.-]{1,120}", re.ASCII)
 
 
@@ -31,11 +34,24 @@ class FileLocks:
 
     @contextlib.contextmanager
     def hold(
-        self, name: str, seconds: float, *, keep: bool = False
+        self,
+        name: str,
+        seconds: float,
+        *,
+        keep: bool = False,
+        cancelled: threading.Event | None = None,
     ) -> Iterator[None]:
         name = self._file(name)
-        seconds = min(seconds, threading.TIMEOUT_MAX / 2)
         deadline = time.monotonic() + seconds
+
+        def wait(acquire: Callable[..., bool]) -> bool:
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                if acquire(timeout=min(left, _POLL_SECONDS)):
+                    return True
+                if left <= _POLL_SECONDS or (cancelled and cancelled.is_set()):
+                    return False
+
         busy = Busy(
             "another thread or process on this host is working on it; try "
             "again when that has ended"
@@ -44,10 +60,10 @@ class FileLocks:
         # os-brick's goes by the name that its other users give it.
         key = name.removeprefix("os-brick-") if keep else self._folder + name
         semaphore: Any = lockutils.internal_lock(key)
-        if not semaphore.acquire(timeout=seconds):
+        if not wait(semaphore.acquire):
             raise busy
         try:
-            lock = self._acquire(name, deadline)
+            lock = self._acquire(name, wait)
             if lock is None:
                 raise busy
             try:
@@ -60,15 +76,14 @@ class FileLocks:
         finally:
             semaphore.release()
 
-    def _acquire(self, name: str, deadline: float) -> Any:
+    def _acquire(self, name: str, wait: Callable[..., bool]) -> Any:
         path = os.path.join(self._folder, name)
         while True:
             lock = lockutils.external_lock(name, lock_path=self._folder)
             try:
                 _ownership.make_folder(self._folder)
                 _ownership.share_file(self._folder, name)
-                left = max(deadline - time.monotonic(), 0)
-                got = lock.acquire(delay=0.002, max_delay=0.02, timeout=left)
+                got = wait(partial(lock.acquire, delay=0.002, max_delay=0.02))
                 # Its last holder may have removed the file that we waited on.
                 if got and _same_file(lock, path):
                     return lock

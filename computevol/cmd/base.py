@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import logging
 import os
 import shlex
@@ -101,7 +102,9 @@ class Command(Listing):
     #: The outcome of a request that is not finished.
     pending = "pending"
     status = DONE
-    _interrupted = False
+    #: Its calls have had their margin, so the closing gets little more.
+    closing_seconds = 0.2
+    _hung = False
 
     def get_description(self) -> str:
         return self.__doc__ or COMMANDS[self.cmd_name or ""][1]
@@ -119,12 +122,13 @@ class Command(Listing):
         raise NotImplementedError
 
     def open(self) -> VolumeManager:
-        import libvirt
-
         from computevol.api import VolumeManager
 
-        # Each error is handled, or reported in our own words.
-        libvirt.registerErrorHandler(lambda *_: None, None)
+        with contextlib.suppress(ImportError):  # as on a controller
+            import libvirt
+
+            # Each error is handled, or reported in our own words.
+            libvirt.registerErrorHandler(lambda *_: None, None)
         return VolumeManager.from_config(
             self.app_args.config_file,  # type: ignore[union-attr]
             config_dirs=self.app_args.config_dir,  # type: ignore[union-attr]
@@ -145,25 +149,39 @@ class Command(Listing):
                 LOG.error("computevol: no column %r; use %s", column, keys)
                 return USAGE
         super().run(parsed_args)
-        if self._interrupted:
-            self.app.stdout.flush()
-            os._exit(PENDING)  # other threads may be in the middle of a call
+        if self._hung:
+            # What those threads hold could hang the interpreter's own end.
+            with contextlib.suppress(OSError):
+                self.app.stdout.flush()
+            os._exit(self.status)
         return self.status
+
+    def _act_and_close(self, args: argparse.Namespace) -> list[Record]:
+        from computevol.engine import closing
+
+        manager = self.open()
+        try:
+            return self.act(manager, args)
+        finally:
+            self._hung = True  # if the closing is interrupted too
+            closing.close(manager._parts, self.closing_seconds)
+            self._hung = bool(manager._parts.underway.abandoned)
 
     def take_action(
         self, parsed_args: argparse.Namespace
     ) -> tuple[Sequence[str], Iterable[Any]]:
         try:
-            with self.open() as manager:
-                records = self.act(manager, parsed_args)
+            records = self._act_and_close(parsed_args)
         except ComputeVolError as error:
             LOG.error("computevol: %s", error)
             self.status = _status(error)
             records = _asked(parsed_args, "failed", error)
-        except KeyboardInterrupt:
-            LOG.error("computevol: %s", _INTERRUPTED)
-            self.status, self._interrupted = PENDING, True
+        except KeyboardInterrupt as interrupt:
             records = _asked(parsed_args, self.pending, _INTERRUPTED)
+            if results := getattr(interrupt, "results", None):
+                records = self.report(results)
+            LOG.error("computevol: %s", _INTERRUPTED)
+            self.status = PENDING
         table = parsed_args.formatter == "table" and not parsed_args.columns
         keys = self.brief if table else self.keys
         return keys, [[each.get(key) for key in keys] for each in records]

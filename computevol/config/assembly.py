@@ -12,6 +12,7 @@ from computevol.adapters.host import BrickHost
 from computevol.adapters.keys import KeyManager
 from computevol.adapters.locks import FileLocks
 from computevol.adapters.store import SqlStore
+from computevol.adapters.threads import Threads
 from computevol.config import values
 from computevol.config.credentials import load_credentials
 from computevol.config.lines import Configuration
@@ -56,6 +57,7 @@ def build(
         keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
         clock=SystemClock(),
+        workers=Threads(),
         nova=nova,
         listeners=tuple(listeners),
         host_name=conf.host,

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextlib
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Optional
+from typing import Any
 
-from computevol.engine import gather, names, trail
+from computevol.engine import attempts, names
+from computevol.engine.attempts import Attempt, Work
+from computevol.engine.deadline import Deadline
 from computevol.engine.job import Job
-from computevol.model import Mapping, Outcome, Pending, Result, as_uuid
-from computevol.model.errors import ComputeVolError
-from computevol.policy import disks, outcome
+from computevol.model import Mapping, Outcome, Result, as_uuid
+from computevol.model.errors import InvalidRequest
 from computevol.policy.admission import arguments
 from computevol.policy.outcome import Report
 from computevol.ports import Call, Parts
 
-#: None: there was nothing to do, and there is no result.
-Work = Callable[[Job], Optional[Report]]
+__all__ = ["Dispatch", "Work"]
 
 # About the CPU time before a job's first request. Threads that start together
 # share the interpreter, and the guest and Cinder would idle until all are set.
 _HEAD_START = 0.005
+# Jobs that take turns wait this long for a slow one, beside this many others.
+_TURN_SECONDS = 1.0
+_MOST_SLOW = 16
 
 
 class Dispatch:
@@ -33,24 +35,30 @@ class Dispatch:
         timeout: object,
         auth: Any = None,
         request_id: object = None,
+        cancel: threading.Event | None = None,
         *,
         dry_run: bool = False,
         force: bool = False,
     ) -> None:
-        clock = parts.clock
-        deadline = clock.monotonic() + arguments.seconds(timeout)
+        if not (cancel is None or hasattr(cancel, "is_set")):
+            raise InvalidRequest("cancel must be a threading.Event")
+        #: Not for I/O, which only a job's parts keep within the deadline.
         self.parts = parts
+        self.deadline = Deadline(parts, arguments.seconds(timeout), cancel)
         self.call = Call(
-            arguments.request_id(request_id),
-            lambda: max(deadline - clock.monotonic(), 0.0),
-            auth,
+            arguments.request_id(request_id), self.deadline.remaining, auth
         )
         self._new_job = partial(
-            Job, parts, self.call, operation, dry_run=dry_run, force=force
-        )
+            Job, parts, self.deadline, self.call, operation,
+            dry_run=dry_run, force=force,
+        )  # fmt: skip
 
     def job(self, instance_id: str = "", volume_id: str = "") -> Job:
         return self._new_job(instance_id, volume_id)
+
+    def audit_job(self) -> Job:
+        """For the audit that a repair begins with, in the same time."""
+        return Job(self.parts, self.deadline, self.call, "audit", "", "")
 
     def instance(self, given: object) -> str:
         """The id of a domain that is given by UUID or by name."""
@@ -86,83 +94,36 @@ class Dispatch:
         mappings: Iterable[Mapping],
         work: Callable[[Mapping, Job], Report | None],
     ) -> list[Result]:
-        """A swap's new mapping goes first, as it may change the old one."""
-        swaps: list[tuple[str, str, Work]] = []
-        rest: list[tuple[str, str, Work]] = []
+        """A swap's new mapping goes before the others of its instance, as it
+        may change the old one."""
+        swaps: list[Attempt] = []
+        rest: list[Attempt] = []
         for each in mappings:
-            task = (each.instance_id, each.volume_id, partial(work, each))
-            (swaps if each.swap.old_volume_id else rest).append(task)
-        return self.each(swaps) + self.each(rest)
+            job = self.job(each.instance_id, each.volume_id)
+            attempt = Attempt(job, partial(work, each))
+            (swaps if each.swap.old_volume_id else rest).append(attempt)
+        for attempt in rest:
+            instance_id = attempt.job.instance_id
+            attempt.task.after = [
+                s.task for s in swaps if s.job.instance_id == instance_id
+            ]
+        return self._make(swaps + rest)
 
-    def each(self, tasks: Sequence[tuple[str, str, Work]]) -> list[Result]:
-        """The results in order. One volume's failure spoils no other."""
-        threads = min(len(tasks), self.parts.max_threads)
-        if threads <= 1:
-            return [result for t in tasks if (result := self._attempt(*t))]
-        pool = concurrent.futures.ThreadPoolExecutor(threads, "computevol")
-        try:
-            jobs = []
-            for task in tasks:
-                jobs.append(pool.submit(self._attempt, *task))
-                if len(jobs) < threads:
-                    concurrent.futures.wait(jobs[-1:], _HEAD_START)
-            found = [result for each in jobs if (result := each.result())]
-        except BaseException:
-            # Each job stops at its next wait. What it did is recorded.
-            self.call.cancelled.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-            raise
-        pool.shutdown()
-        return found
+    def each(
+        self, tasks: Sequence[tuple[str, str, Work]], *, in_turn: bool = False
+    ) -> list[Result]:
+        """The results in order. One volume's failure spoils no other.
 
-    def _attempt(
-        self, instance_id: str, volume_id: str, work: Work
-    ) -> Result | None:
-        job, clock = self.job(instance_id, volume_id), self.parts.clock
-        started = clock.monotonic()
-        job.emit("start")
-        try:
-            with job:
-                report = work(job)
-        except ComputeVolError as error:
-            report = outcome.refused(
-                job.operation, error, _earlier(job, error)
-            )
-        trail.leave(job, report)
-        result = _result(job, report) if report else None
-        job.emit(
-            "error" if result and result.outcome is Outcome.FAILED else "end",
-            outcome=result.outcome if result else Outcome.ALREADY_DONE,
-            message=result.message if result else None,
-            seconds=clock.monotonic() - started,
-        )
-        return result
+        :param in_turn: one at a time, except beside one that is slow.
+        """
+        made = [Attempt(self.job(i, v), work) for i, v, work in tasks]
+        return self._make(made, in_turn=in_turn)
 
-
-def _earlier(job: Job, error: ComputeVolError) -> list[Mapping]:
-    """The volume's mappings, if one of them may be the same request."""
-    if error.retryable:
-        with contextlib.suppress(ComputeVolError):
-            found = gather.siblings(job)
-            return [each for each in found if each.volume_id == job.volume_id]
-    return []
-
-
-def _result(job: Job, report: Report) -> Result:
-    mapping = report.mapping
-    error = report.error
-    disk = report.mapping_with_disk
-    result = Result(
-        outcome=report.outcome,
-        instance_id=job.instance_id,
-        volume_id=mapping.volume_id if mapping else job.volume_id,
-        mapping=mapping.public() if mapping else None,
-        error=error,
-        message=report.text,
-        disk_xml=job.guest.disk_xml(disks.spec(disk)) if disk else None,
-    )
-    if error is not None:
-        error._result = result
-    if isinstance(error, Pending):
-        error.result = result
-    return result
+    def _make(
+        self, made: Sequence[Attempt], *, in_turn: bool = False
+    ) -> list[Result]:
+        head_start, at_once = _HEAD_START, self.parts.max_threads
+        if in_turn:
+            head_start = min(_TURN_SECONDS, self.deadline.left() / _MOST_SLOW)
+            at_once = min(at_once, _MOST_SLOW)
+        return attempts.make(self.parts, made, head_start, at_once)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
+from functools import partial
 
 from computevol import ports
+from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.model import (
     Attachment,
@@ -25,6 +27,7 @@ from computevol.model.errors import (
     ConfigurationError,
     Conflict,
     NotFound,
+    Silent,
     Unavailable,
 )
 from computevol.policy import adoption, transitions, usage
@@ -45,6 +48,28 @@ def everywhere(job: Job) -> tuple[Mapping, ...]:
 
 def domain(job: Job) -> Domain | None:
     return job.patiently(lambda: job.guest.look(job.instance_id))
+
+
+def domains(job: Job) -> tuple[list[Domain], dict[str, str]]:
+    """This host's domains and, by id, why any other could not be read."""
+    with contextlib.suppress(Silent):
+        return job.aside(job.guest.domains, Share.BRIEF), {}
+    ids = job.aside(job.guest.domain_ids, Share.HALF)
+    found = job.each_aside({i: partial(job.guest.look, i) for i in ids})
+    return (
+        [each for each in found.values() if isinstance(each, Domain)],
+        {i: str(e) for i, e in found.items() if isinstance(e, Exception)},
+    )
+
+
+def every_domain(job: Job) -> list[Domain]:
+    """For a safety check: one that is not read may be using anything."""
+    found, unread = domains(job)
+    for domain_id, why in unread.items():
+        raise Unavailable(
+            f"guest {domain_id} cannot be read, and may use the volume: {why}"
+        )
+    return found
 
 
 def instance(job: Job) -> NovaInstance | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import datetime
 import logging
 import random
@@ -11,10 +10,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from computevol.model import Event, Goal, InGuest, Mapping, State
+from computevol.engine.deadline import Deadline
+from computevol.engine.gate import Gate, no_time
+from computevol.model import Event, Goal, InGuest, Mapping, State, replace
 from computevol.model.errors import ComputeVolError
-from computevol.policy import retries
-from computevol.policy.outcome import Ending
+from computevol.policy import attachments, retries
+from computevol.policy.outcome import Ending, Standing
 from computevol.ports import Call, Parts
 
 LOG = logging.getLogger(__name__)
@@ -27,13 +28,14 @@ def lock_name(instance_id: str, volume_id: str) -> str:
 
 class Job:
     """Locks are taken in this order: an instance's volume, for the whole job;
-    the volume on this host and its backend, except while waiting; and the
-    host connection, for one step.
+    the volume on this host, except while waiting; its backend, except while
+    waiting or asking QEMU; and the host connection, for one step.
     """
 
     def __init__(
         self,
         parts: Parts,
+        deadline: Deadline,
         call: Call,
         operation: str,
         instance_id: str,
@@ -41,8 +43,14 @@ class Job:
         *,
         dry_run: bool = False,
         force: bool = False,
+        gate: Gate | None = None,
     ) -> None:
-        self.parts, self.call, self.operation = parts, call, operation
+        self.deadline, self.operation = deadline, operation
+        self.gate = gate = gate or Gate(parts, deadline)
+        self.aside, self.each_aside = gate.aside, gate.each_aside
+        self._bare = parts
+        self.parts = parts = gate.parts()
+        self.call = replace(call, waits_for=gate.waits_for)
         self.store, self.cinder = parts.store, parts.cinder
         self.host, self.guest = parts.host, parts.guest
         self.instance_id, self.volume_id = instance_id, volume_id
@@ -53,9 +61,13 @@ class Job:
         #: places said before a repair.
         self.endings: list[tuple[Mapping, Ending]] = []
         self.places_before: dict[str, str] = {}
+        #: For a caller who cannot wait for the end: what the run of the job's
+        #: own volume has come to.
+        self.standing: Callable[[], Standing] | None = None
         self._locks = contextlib.ExitStack()
         self._locked: set[str] = set()
         self._export_locks = contextlib.ExitStack()
+        self._backend_locks = contextlib.ExitStack()
         self._export: tuple[str, str | None] | None = None
         self._said: str | None = None
 
@@ -63,8 +75,9 @@ class Job:
         """A job with the same caller and deadline, for another mapping."""
         ids = (mapping.instance_id, mapping.volume_id)
         other = Job(
-            self.parts, self.call, self.operation, *ids, dry_run=self.dry_run
-        )
+            self._bare, self.deadline, self.call, self.operation, *ids,
+            dry_run=self.dry_run, gate=self.gate,
+        )  # fmt: skip
         # That request was somebody's who had the right, unless it is marked.
         other.for_user = self.for_user and mapping.request.forbidden
         return other
@@ -93,12 +106,22 @@ class Job:
         return datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
 
     def remaining(self) -> float:
-        return 0.0 if self.call.cancelled.is_set() else self.call.remaining()
+        return self.deadline.remaining()
+
+    def on_our_clock(self, mapping: Mapping) -> Mapping:
+        clock = self.deadline.clock
+        latest = clock.time() + self.parts.settle_time
+        return attachments.on_clock(mapping, clock.identity(), latest)
 
     @property
     def brief_call(self) -> Call:
         """For a question whose answer is not worth waiting for."""
-        return dataclasses.replace(self.call, remaining=lambda: 0.0)
+        return replace(self.call, remaining=no_time)
+
+    @property
+    def hurried_call(self) -> Call:
+        """For a question to Cinder and then Keystone, if both may hang."""
+        return replace(self.brief_call, least=self.deadline.left() / 3 or 1)
 
     def lock(self, *volume_ids: str, wait: bool = True) -> None:
         """Keep every other job off these volumes of the instance."""
@@ -117,16 +140,22 @@ class Job:
         os-brick's other users off a backend with shared targets."""
         if self._export == (volume_id, backend):
             return
-        enter = self._export_locks.enter_context
         if self._export != (volume_id, None):
             self.unlock_export()
-            enter(self._hold(f"computevol-{volume_id}"))
+            held = self._hold(f"computevol-{volume_id}")
+            self._export_locks.enter_context(held)
             self._export = (volume_id, None)
         if backend:
-            enter(self._hold(f"os-brick-{backend}", keep=True))
+            held = self._hold(f"os-brick-{backend}", keep=True)
+            self._backend_locks.enter_context(held)
         self._export = (volume_id, backend)
 
+    def unlock_backend(self) -> None:
+        self._export = self._export and (self._export[0], None)
+        self._backend_locks.close()
+
     def unlock_export(self) -> None:
+        self.unlock_backend()
         self._export = None
         self._export_locks.close()
 
@@ -142,11 +171,20 @@ class Job:
 
     def _hold(
         self, name: str, *, wait: bool = True, keep: bool = False
-    ) -> contextlib.AbstractContextManager[None]:
+    ) -> contextlib.AbstractContextManager[object]:
         if self.dry_run:
             return contextlib.nullcontext()
         seconds = self.remaining() if wait else 0
-        return self.parts.locks.hold(name, seconds, keep=keep)
+        cancelled = self.deadline.cancelled
+        lock = self.parts.locks.hold(
+            name, seconds, keep=keep, cancelled=cancelled
+        )
+        with (
+            contextlib.ExitStack() as held,
+            self.gate.waiting("locks", "hold"),
+        ):
+            held.enter_context(lock)
+            return held.pop_all()
 
     def pause(self, error: ComputeVolError, failures: int) -> bool:
         """Wait before another try. False if there is to be none."""
@@ -157,7 +195,7 @@ class Job:
         if retries.is_worth_telling(error, failures):
             self.progress(str(error))
         self.unlock_export()
-        self.parts.clock.sleep(delay, self.call.cancelled)
+        self.parts.clock.sleep(delay, self.deadline.cancelled)
         return True
 
     def patiently(self, read: Callable[[], T]) -> T:
@@ -191,6 +229,6 @@ class Job:
         )
         for listener in self.parts.listeners:
             try:
-                listener(event)
+                self.gate.call("listener", phase, listener, event)
             except Exception as error:
                 LOG.warning("an event listener raised %r", type(error))

@@ -7,8 +7,8 @@ import logging
 
 from computevol.engine.run import Run
 from computevol.engine.steps import ACTIONS, Action
-from computevol.model import Step, Veto
-from computevol.model.errors import Busy, ComputeVolError, Waiting
+from computevol.model import Step, Veto, replace
+from computevol.model.errors import Busy, ComputeVolError, Unavailable, Waiting
 from computevol.policy import planner, retries
 from computevol.policy.outcome import Ending
 
@@ -63,6 +63,8 @@ def _take(run: Run, action: Action) -> None:
     if action.locks_export:
         backend = run.mapping.volume.shared_targets_lock
         job.lock_export(run.mapping.volume_id, backend)
+    elif not action.holds_backend:
+        job.unlock_backend()
     for earlier in action.comes_after(run):
         action.check(run, go(earlier))
     if step.looks:
@@ -72,6 +74,7 @@ def _take(run: Run, action: Action) -> None:
     else:
         if action.needs_record:
             run.write()
+            run.acted = True
         action.take(run)
     run.mapping, run.seen = action.changes(run.mapping, run.seen)
     if not step.looks:
@@ -91,13 +94,20 @@ def _try_again(
     run.seen = retries.unsure(run.seen)
     if not run.seen.failed and run.job.pause(error, failures):
         return True
-    run.seen = retries.failed(
-        run.mapping,
-        run.seen,
-        step,
-        error,
-        operation=run.job.operation,
-        cancelled=run.call.cancelled.is_set(),
-    )
+    job = run.job
+    stopped = job.deadline.is_over() and not job.gate.undoing
+    cancelled = stopped and job.deadline.cancelled.is_set()
+    if cancelled and retries.is_undone_if_cancelled(mapping, job.operation):
+        job.gate.undoing, error = True, Unavailable("the swap was cancelled")
+        run.seen = replace(run.seen, failed=step, failed_for_good=True)
+    else:
+        run.seen = retries.failed(
+            run.mapping,
+            run.seen,
+            step,
+            error,
+            operation=job.operation,
+            stopped=stopped,
+        )
     run.cause, run.error = run.cause or error, error
     return False

@@ -9,7 +9,7 @@ from computevol.engine.job import Job
 from computevol.model import Mapping, Observation, Step, TimedOutCall, replace
 from computevol.model.errors import ComputeVolError, Stale, Unanswered
 from computevol.policy import attachments, transitions
-from computevol.policy.outcome import Ending
+from computevol.policy.outcome import Ending, Standing
 
 
 class Run:
@@ -29,7 +29,7 @@ class Run:
         self.job, self.call = job, job.call
         self.store, self.cinder = job.store, job.cinder
         self.host, self.guest = job.host, job.guest
-        self.mapping = mapping
+        self.mapping = job.on_our_clock(mapping)
         self.seen = seen or Observation()
         #: What the store has; None before the first write and after the last.
         self.stored = stored
@@ -40,6 +40,22 @@ class Run:
         self.recorded = False
         # A write may have landed, so ``stored`` may not be what is stored.
         self._in_doubt = False
+        #: It has begun a step that has an effect.
+        self.acted = False
+        self._goal = mapping.goal
+        self._being_written: Mapping | None = None
+        if (mapping.instance_id, mapping.volume_id) == (
+            job.instance_id,
+            job.volume_id,
+        ):
+            job.standing = self._standing
+
+    def _standing(self) -> Standing:
+        """Another thread asks, at any moment."""
+        coming = self._being_written
+        known = tuple(filter(None, (coming, self.stored)))
+        recorded = self.recorded or coming is not None
+        return Standing(self._goal, known, recorded, self.cause)
 
     def ending(self) -> Ending:
         return Ending(
@@ -60,12 +76,21 @@ class Run:
             return
         if self.stored is None or self.stored.state is not self.mapping.state:
             self.mapping = replace(self.mapping, since=self.job.now())
-        with self._writing():
-            if self.stored is None:
-                self.mapping = self.store.add(self.mapping)
-            else:
-                self.mapping = self.store.save(*others, self.mapping)[-1]
-        self.stored, self.recorded, self._in_doubt = self.mapping, True, False
+        # First, so that a caller who leaves now either hears of the request,
+        # or is right that there is none.
+        self._being_written = self.mapping
+        try:
+            if not (self.recorded or self.acted):
+                self.job.gate.check()
+            with self._writing():
+                if self.stored is None:
+                    self.mapping = self.store.add(self.mapping)
+                else:
+                    self.mapping = self.store.save(*others, self.mapping)[-1]
+            self.stored, self.recorded = self.mapping, True
+            self._in_doubt = False
+        finally:
+            self._being_written = None
 
     def write_quietly(self) -> None:
         """A write in doubt is sent again, so that the result can be sure."""
@@ -101,14 +126,32 @@ class Run:
             raise Stale(message, patience=3, delay=0) from None
 
     @contextlib.contextmanager
-    def may_time_out(self, call: TimedOutCall) -> Iterator[None]:
+    def may_time_out(
+        self, call: TimedOutCall, *, export_in_doubt: bool = False
+    ) -> Iterator[None]:
         """Note a call to Cinder that may yet have its effect."""
+        gate, clock = self.job.gate, self.job.deadline.clock
+        stored, seen = self.stored, self.seen
+
+        def doubting(mapping: Mapping) -> Mapping:
+            if export_in_doubt:
+                mapping = mapping.with_export_in_doubt()
+            until = clock.time() + self.job.parts.settle_time
+            return attachments.timed_out(
+                mapping, seen, call, until, clock.identity()
+            )
+
+        def note() -> None:
+            """The process may end before the answer comes. If that comes
+            first, the row has changed, and this write is refused."""
+            assert stored is not None
+            self.store.save(doubting(stored))
+
+        gate.note_doubt = note
         try:
             yield
         except Unanswered:
-            parts = self.job.parts
-            until = parts.clock.time() + parts.settle_time
-            self.mapping = attachments.timed_out(
-                self.mapping, self.seen, call, until
-            )
+            self.mapping = doubting(self.mapping)
             raise
+        finally:
+            gate.note_doubt = None

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 
 from computevol.engine import gather
+from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.model import Snapshot, replace
 from computevol.model.errors import ComputeVolError
@@ -58,7 +59,7 @@ def _other_hosts(job: Job, found: Snapshot) -> Snapshot:
 
 
 def _domains(job: Job, found: Snapshot) -> Snapshot:
-    return replace(found, domains={d.id: d for d in job.guest.domains()})
+    return replace(found, domains={d.id: d for d in gather.every_domain(job)})
 
 
 def _attached_here(job: Job, found: Snapshot) -> Snapshot:
@@ -76,8 +77,10 @@ def _host(job: Job, found: Snapshot) -> Snapshot:
     infos = [each.on_host.connection for each in rows]
     infos += [each.connection for each in found.attached_here]
     port, domains = job.host.snapshot(), found.domains.values()
-    host = gather.host(port, domains, found.mappings, infos, with_devices=True)
-    return replace(found, host=host)
+    read = functools.partial(
+        gather.host, port, domains, found.mappings, infos, with_devices=True
+    )
+    return replace(found, host=job.aside(read, Share.HALF))
 
 
 def _attachments(job: Job, found: Snapshot) -> Snapshot:

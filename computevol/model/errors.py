@@ -63,6 +63,10 @@ class Unsent(Unavailable):
     """A request is known never to have reached the service."""
 
 
+class Silent(Unavailable):
+    """A read has not been answered, and is no longer waited for."""
+
+
 class Waiting(Unavailable):
     """Nothing is wrong, but somebody else has to act first."""
 

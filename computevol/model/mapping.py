@@ -137,6 +137,8 @@ class InCinder:
     timed_out_call: TimedOutCall | None = None
     #: When that call is taken to be over, in seconds since the epoch.
     in_doubt_until: float | None = None
+    #: The clock that said so: the host's boot id, and its time at that boot.
+    clock: tuple[str, float] | None = None
 
     @property
     def attachment_ids(self) -> tuple[str, ...]:
@@ -153,7 +155,9 @@ class InCinder:
         )
 
     def out_of_doubt(self) -> InCinder:
-        return replace(self, timed_out_call=None, in_doubt_until=None)
+        return replace(
+            self, timed_out_call=None, in_doubt_until=None, clock=None
+        )
 
     def without(self, attachment_id: str | None) -> InCinder:
         if self.attachment_id == attachment_id:
@@ -204,6 +208,8 @@ class InGuest:
     xml: str | None = None
     #: A detach has taken it out of there, and is waiting for the guest.
     left_definition: bool = False
+    #: When the guest was last known to have a request to let go of it.
+    unplug_asked_at: float | None = None
 
 
 @dataclass(frozen=True)

@@ -167,8 +167,6 @@ class Observation:
     had_disk: bool = False
     #: QEMU is known to have closed the disk.
     closed: bool = False
-    #: How many waits for the guest have ended with the disk still there.
-    unplug_waits: int = 0
     #: libvirt is known to have the volume's key.
     unlocked: bool = False
     #: This run has started a copy.

@@ -34,13 +34,40 @@ def in_doubt(mapping: Mapping, read_at: float | None) -> bool:
 
 
 def timed_out(
-    mapping: Mapping, seen: Observation, call: TimedOutCall, until: float
+    mapping: Mapping,
+    seen: Observation,
+    call: TimedOutCall,
+    until: float,
+    clock: tuple[str, float],
 ) -> Mapping:
     """A delete in doubt outweighs any later call, as it can cut us off."""
     earlier = mapping.cinder.timed_out_call
     if earlier is TimedOutCall.DELETE and in_doubt(mapping, seen.read_at):
         call = earlier
-    cinder = replace(mapping.cinder, timed_out_call=call, in_doubt_until=until)
+    cinder = replace(
+        mapping.cinder, timed_out_call=call, in_doubt_until=until, clock=clock
+    )
+    return replace(mapping, cinder=cinder)
+
+
+def on_clock(
+    mapping: Mapping, clock: tuple[str, float], latest: float
+) -> Mapping:
+    """The mapping, with the end of its doubt as this clock will show it.
+
+    Within one boot it is known how far the clock has been set since. After
+    another, only that no doubt lasts beyond ``latest``.
+    """
+    cinder = mapping.cinder
+    if (until := cinder.in_doubt_until) is None:
+        return mapping
+    if cinder.clock and cinder.clock[0] == clock[0]:
+        moved = until + clock[1] - cinder.clock[1]
+    else:
+        moved = min(until, latest)
+    if abs(moved - until) < 1:
+        return mapping
+    cinder = replace(cinder, in_doubt_until=moved, clock=clock)
     return replace(mapping, cinder=cinder)
 
 

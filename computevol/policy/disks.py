@@ -6,6 +6,9 @@ from computevol.model import GIB, Device, Disk, DiskSpec, Domain, Mapping
 from computevol.model.errors import Conflict, Waiting
 from computevol.policy import naming
 
+# With native PCIe hot-plug, a guest lets go after 5 to 7 s.
+_UNPLUG_SECONDS = 10.0
+
 
 def spec(
     mapping: Mapping, domain: Domain | None = None, like: Disk | None = None
@@ -50,14 +53,13 @@ def check_saved_image(image: Disk | None, device: Device) -> None:
         )
 
 
-def time_to_unplug_again(waits: int) -> bool:
-    """After 0, 2, 4, 8 and 16 s, and then every 16 s.
-
-    A guest that is booting loses a request, so it is sent again. But one that
-    arrives just as the disk goes can crash libvirtd 9.0, so it is sent seldom,
-    and not at 5 to 7 s, when native PCIe hot-plug lets go.
+def unplug_may_be_lost(mapping: Mapping, now: float) -> bool:
+    """A guest that is booting loses a request, so it is sent again. But one
+    that arrives just as the disk goes can crash libvirtd 9.0, so not while the
+    guest may be at work on the last. The clock may have been set back.
     """
-    return waits in (1, 2, 4) or waits % 8 == 0
+    asked_at = mapping.disk.unplug_asked_at
+    return asked_at is None or abs(now - asked_at) >= _UNPLUG_SECONDS
 
 
 def extended_size(size: int, on_host: int | None) -> int:

@@ -58,6 +58,17 @@ class Ending:
     dry_run: bool
 
 
+class Standing(NamedTuple):
+    """What a run that has not ended has come to."""
+
+    #: The goal with which it began.
+    goal: Goal
+    #: What the store is about to have, and what it has.
+    mappings: tuple[Mapping, ...]
+    recorded: bool
+    cause: ComputeVolError | None
+
+
 @dataclass(frozen=True)
 class Report:
     """What a caller's ``Result`` is made from."""
@@ -193,3 +204,25 @@ def refused(
         if earlier.goal is goal or operation == "recover":
             return pending(words_for(earlier.goal), earlier, error)
     return failed(error)
+
+
+def abandoned(
+    operation: str,
+    error: ComputeVolError,
+    run: Standing | None,
+    unfinished: Iterable[Mapping],
+) -> Report:
+    """A job whose caller can wait no longer. ``unfinished`` are its volume's
+    mappings, if the store could be read."""
+    if run is None or not run.mappings:
+        return refused(operation, error, unfinished)
+    goal = _GOALS.get(operation, run.goal)
+    for each in run.mappings:
+        if each.goal is goal and (run.recorded or each.unfinished):
+            plain = operation not in (*_GOALS, "recover")
+            return pending(OTHER if plain else words_for(goal), each, error)
+    if run.cause and run.recorded:
+        note = f"{run.cause}. The clean-up is recorded, and recover ends it"
+        now = run.mappings[-1]
+        return Report(Outcome.FAILED, now, run.cause, f"{note}: {error}")
+    return refused(operation, error, unfinished)

@@ -64,6 +64,13 @@ def unsure(seen: Observation) -> Observation:
     return replace(seen.without_lock(), guest=None, new_volume=Fact.UNKNOWN)
 
 
+def is_undone_if_cancelled(mapping: Mapping, operation: str) -> bool:
+    """A copy would go on for hours with nobody to end it. Any other request
+    stays on record, and so does a swap that ``recover`` has come across."""
+    copying = mapping.swap.old_volume_id and mapping.request.rollback_to
+    return operation == "swap" and bool(copying)
+
+
 def failed(
     mapping: Mapping,
     seen: Observation,
@@ -71,10 +78,10 @@ def failed(
     error: ComputeVolError,
     *,
     operation: str,
-    cancelled: bool,
+    stopped: bool,
 ) -> Observation:
     """The observation once the step is not tried again."""
-    if cancelled or isinstance(error, (Waiting, Busy, Unanswered)):
+    if stopped or isinstance(error, (Waiting, Busy, Unanswered)):
         for_good = False
     elif operation not in _ATTACHES or mapping.cinder.timed_out_call:
         # The goal stands for as long as it may be reached.

@@ -88,13 +88,14 @@ def refresh_called_off(mapping: Mapping, seen: Observation) -> Change:
     return mapping, replace(seen, problem=problem)
 
 
-def kept_waiting(mapping: Mapping, seen: Observation) -> Change:
+def unplug_asked(mapping: Mapping, now: float) -> Mapping:
+    return replace(mapping, disk=replace(mapping.disk, unplug_asked_at=now))
+
+
+def kept_waiting(mapping: Mapping, seen: Observation) -> Mapping:
     """The guest has not let go of the disk."""
     left = seen.guest is not None and seen.guest.definition_lacks_disk
-    return (
-        replace(mapping, disk=replace(mapping.disk, left_definition=left)),
-        replace(seen, unplug_waits=seen.unplug_waits + 1),
-    )
+    return replace(mapping, disk=replace(mapping.disk, left_definition=left))
 
 
 def took_over(mapping: Mapping, seen: Observation) -> Change:

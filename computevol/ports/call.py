@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,8 @@ class Call:
     remaining: Callable[[], float] = lambda: 60.0
     #: The end user's keystoneauth plugin.
     auth: Any = dataclasses.field(default=None, repr=False)
-    #: Set when the caller is interrupted: nothing waits any longer.
-    cancelled: threading.Event = dataclasses.field(
-        default_factory=threading.Event
-    )
+    #: A read has this many seconds, even if none remain.
+    least: float = 10.0
+    #: Is told who is asked next, and whether for a change. Raises ``Unsent``
+    #: if that request is no longer to be made.
+    waits_for: Callable[[str, bool], None] = lambda who, changes: None

@@ -19,6 +19,11 @@ class Guest(Protocol):
 
     def domains(self) -> list[Domain]: ...
 
+    def domain_ids(self) -> list[str]:
+        """Reads none of the domains."""
+
+    def is_paused(self, instance_id: str) -> bool: ...
+
     def disk_xml(self, spec: DiskSpec) -> str: ...
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:

@@ -18,6 +18,8 @@ from computevol.ports.guest import Guest
 from computevol.ports.host import Host
 from computevol.ports.nova import Nova
 from computevol.ports.store import Store
+from computevol.ports.trail import Trail
+from computevol.ports.workers import Underway, Workers
 
 
 class Keys(Protocol):
@@ -29,7 +31,12 @@ class Locks(Protocol):
     """Locks of this host, which exclude threads and processes alike."""
 
     def hold(
-        self, name: str, seconds: float, *, keep: bool = False
+        self,
+        name: str,
+        seconds: float,
+        *,
+        keep: bool = False,
+        cancelled: threading.Event | None = None,
     ) -> AbstractContextManager[None]:
         """Raises ``Busy``. ``keep`` leaves a file that others use too."""
 
@@ -43,7 +50,11 @@ class Locks(Protocol):
 class Clock(Protocol):
     def time(self) -> float: ...
 
-    def monotonic(self) -> float: ...
+    def monotonic(self) -> float:
+        """The same in every process, until the host boots again."""
+
+    def boot(self) -> str:
+        """Tells this boot of the host from any other."""
 
     def sleep(self, seconds: float, cancelled: threading.Event) -> None: ...
 
@@ -61,13 +72,17 @@ class Parts:
     clock: Clock
     host_name: str
     nova: Nova | None = None
+    trail: Trail | None = None
     listeners: tuple[Callable[[Event], None], ...] = ()
     zone: str = "nova"
     cross_az_attach: bool = True
     settle_time: float = 300.0
     max_repairs: int = 10
-    #: How many volumes one call works on at a time. 1 starts no thread.
+    #: How many volumes one call works on at a time.
     max_threads: int = 256
+    #: None: all work is done in the caller's thread, and nothing may hang.
+    workers: Workers | None = None
+    underway: Underway = dataclasses.field(default_factory=Underway)
 
     def required_zone(self, of_instance: str | None) -> str | None:
         """The zone that an instance's volumes must be in, if any."""

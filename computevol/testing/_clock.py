@@ -20,14 +20,18 @@ class FakeClock:
         #: Held while anything in the fake cloud changes.
         self.mutex = threading.RLock()
         self._now = 0.0
+        self._epoch = _EPOCH
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
     def time(self) -> float:
-        return _EPOCH + self._now
+        return self._epoch + self._now
 
     def monotonic(self) -> float:
         return self._now
+
+    def boot(self) -> str:
+        return "fake"
 
     def advance(self, seconds: float) -> None:
         """Let time pass, and with it whatever was due to happen."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 import fixtures
 
+from computevol.adapters.threads import Threads
 from computevol.api import VolumeManager
 from computevol.model import Event
 from computevol.ports import Parts
@@ -139,6 +140,7 @@ class FakeCloud(fixtures.Fixture):
                 cross_az_attach=cross_az_attach,
                 settle_time=self.settle_time,
                 max_threads=max_threads,
+                workers=Threads() if max_threads > 1 else None,
             )
         )
 

@@ -62,6 +62,13 @@ class Hypervisor:
     def domains(self) -> list[Domain]:
         return [guest._describe() for guest in self.guests.values()]
 
+    def domain_ids(self) -> list[str]:
+        return list(self.guests)
+
+    def is_paused(self, instance_id: str) -> bool:
+        guest = self.guests.get(instance_id)
+        return guest is not None and guest.state == "paused"
+
     def disk_xml(self, spec: DiskSpec) -> str:
         return xml.disk_xml(spec)
 

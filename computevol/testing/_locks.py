@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 
 from computevol.model.errors import Busy
@@ -16,14 +17,24 @@ class MemoryLocks:
 
     @contextlib.contextmanager
     def hold(
-        self, name: str, seconds: float, *, keep: bool = False
+        self,
+        name: str,
+        seconds: float,
+        *,
+        keep: bool = False,
+        cancelled: threading.Event | None = None,
     ) -> Iterator[None]:
         me = object()
 
         def take() -> bool:
             return self._holders.setdefault(name, me) is me
 
-        if not (take() or self._clock.wait_for_thread(take, seconds)):
+        def ready() -> bool:
+            return take() or bool(cancelled and cancelled.is_set())
+
+        if not take():
+            self._clock.wait_for_thread(ready, seconds)
+        if self._holders.get(name) is not me:
             raise Busy(
                 "another thread or process on this host is working on it; "
                 "try again when that has ended"

@@ -1,9 +1,12 @@
 """Runs tasks side by side in virtual time, the same way every time."""
 
+import dataclasses
 import heapq
 
 import greenlet
 
+from computevol import VolumeManager
+from computevol.ports.workers import Underway
 from computevol.testing import FakeClock
 
 
@@ -21,7 +24,21 @@ class Scheduler(FakeClock):
             ((delay, task),) = tasks
             self.advance(delay)
             task()
-            return
+        else:
+            self._interleave(tasks)
+
+    def beside_workers(self, task):
+        """Run a function that starts workers, in a task if this is none."""
+        if greenlet.getcurrent() is not self._hub:
+            return task()
+        results = []
+        self._interleave([(0, lambda: results.append(task()))])
+        return results[0]
+
+    def start(self, work):
+        self._wake(greenlet.greenlet(work, self._hub), self._now)
+
+    def _interleave(self, tasks):
         self._hub = greenlet.getcurrent()
         for delay, task in tasks:
             self._wake(greenlet.greenlet(task), self._now + delay)
@@ -56,3 +73,42 @@ class Scheduler(FakeClock):
         return True
 
     wait_for_thread = wait_for_timer
+
+
+class Workers:
+    """``ports.Workers`` in a scheduler's time. ``wrap`` adapts each work."""
+
+    def __init__(self, clock, wrap=lambda work: work):
+        self.monotonic = clock.monotonic
+        self.start = lambda work: clock.start(wrap(work))
+        self.signal = lambda: _Signal(clock)
+
+    def close(self):
+        """None is ever idle."""
+
+
+class _Signal:
+    def __init__(self, clock):
+        self._clock, self._set = clock, False
+
+    def set(self):
+        self._set = True
+
+    def clear(self):
+        self._set = False
+
+    def wait(self, timeout):
+        # A wait always takes some time, however little is left.
+        timeout = max(timeout, 1e-6)
+        return self._clock.wait_for_timer(lambda: self._set, timeout)
+
+
+def with_workers(manager, clock, *wrap):
+    """The manager as it is on a real host, where a call can hang."""
+    parts = dataclasses.replace(
+        manager._parts,
+        workers=Workers(clock, *wrap),
+        underway=Underway(),
+        max_threads=256,
+    )
+    return VolumeManager(parts)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import random
 
 import greenlet
@@ -12,7 +13,7 @@ from computevol.adapters.guest import xml
 from computevol.testing import FakeCloud, Fault
 from computevol.testing._array import PROTOCOLS
 from computevol.testing._faults import Trouble
-from tests.proof import injection
+from tests.proof import hangs, injection
 from tests.proof.rules import Rules, Violation
 from tests.proof.scheduler import Scheduler
 
@@ -45,6 +46,7 @@ class Operation:
     boots: int
     memory: injection.Memory
     log: list
+    watched: hangs.Watched | None
     calls: int = 0
 
 
@@ -100,12 +102,27 @@ class Cloud:
         self.log.append(
             (self.clock.monotonic(), host, verb, args, options, log)
         )
-        operation = self._running[greenlet.getcurrent()] = Operation(
-            dice, risk, self.boots[host], injection.Memory(), log
+        watched = hangs.maybe(self, dice, risk)
+        operation = Operation(
+            dice, risk, self.boots[host], injection.Memory(), log, watched
         )
-        method = getattr(self.managers[host], verb)
-        word, details = injection.outcome(lambda: method(*args, **options))
-        del self._running[greenlet.getcurrent()]
+
+        def as_part(work):
+            def run():
+                self._running[greenlet.getcurrent()] = operation
+                try:
+                    return work()
+                finally:
+                    del self._running[greenlet.getcurrent()]
+
+            return run
+
+        manager = self.managers[host]
+        if watched:
+            word, details = watched.make(manager, verb, args, options, as_part)
+        else:
+            call = functools.partial(getattr(manager, verb), *args, **options)
+            word, details = injection.outcome(as_part(call))
         log.append((self.clock.monotonic(), word, details))
         self.counts["operations"] += 1
         self.counts[f"{verb} {word}"] += 1
@@ -120,10 +137,13 @@ class Cloud:
             raise Violation("an operation does not come to an end")
         roll = operation.dice.random()
         self.clock.pause(0.3 * roll**12 + 0.001)
-        trouble = None
+        watched = operation.watched
+        trouble = watched and watched.before(operation, request, args)
         if operation.boots != self.boots[request.host]:
             trouble = Trouble(Fault.CRASH)
-        elif operation.risk:
+        elif trouble and trouble.how is Fault.LATE:
+            return trouble  # the memory has it since the hang began
+        elif operation.risk and not trouble:
             trouble = self._trouble(operation, request)
         if request.changes or trouble:
             operation.memory.saw(request, args, trouble)

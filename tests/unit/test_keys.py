@@ -142,14 +142,6 @@ def test_refusals(make_keys, server, status, error):
         make_keys().passphrase(CALL, LUKS)
 
 
-def test_a_silent_key_manager_is_left_behind(make_keys, server):
-    server.open.clear()
-    call = Call("req-1")
-    threading.Timer(0.1, call.cancelled.set).start()
-    with pytest.raises(Unavailable, match="not answered"):
-        make_keys().passphrase(call, LUKS)
-
-
 def test_an_unknown_backend(make_keys):
     with pytest.raises(ConfigurationError, match="backend"):
         make_keys("backend = nonsense").passphrase(CALL, LUKS)

@@ -85,9 +85,9 @@ def test_the_instances_zone_is_remembered(fake_cloud, fake_guest):
 
 
 @pytest.mark.parametrize(
-    ("hears_from", "asked_at"), [(1, 2), (3, 4), (5, 8), (9, 16), (33, 48)]
+    ("hears_from", "asked_at"), [(1, 10), (9, 10), (11, 20), (33, 40)]
 )
-def test_a_lost_unplug_is_sent_again_ever_more_seldom(
+def test_a_lost_unplug_is_sent_again_but_not_while_it_may_work(
     fake_cloud, fake_manager, fake_guest, fake_volume, hears_from, asked_at
 ):
     """Each one may cross the disk's removal, which crashes libvirtd 9.0."""

@@ -18,8 +18,6 @@ from keystoneauth1.service_token import ServiceTokenAuthWrapper
 from computevol.model.errors import ConfigurationError, Unsent
 from computevol.ports import Call
 
-# A deadline cuts a read or a login short, but not below this.
-_SHORTEST_TIMEOUT = 10.0
 _PROJECT = re.compile(r"(?<=/v3)/[^/]+$")
 
 
@@ -64,7 +62,7 @@ class Credentials:
     def session(self, call: Call) -> session.Session:
         """Has a timeout that suits the call, and none of ``base``'s retries,
         which would resend a POST."""
-        remaining = max(call.remaining(), _SHORTEST_TIMEOUT)
+        remaining = max(call.remaining(), call.least)
         return _Session(
             auth=self.own,
             session=self.base.session,
@@ -80,6 +78,7 @@ class Credentials:
 
     def _identify(self, call: Call, plugin: Any) -> Identity:
         client = self.session(call)
+        call.waits_for("Keystone", False)
         with _keystone():
             if hasattr(plugin, "get_access"):
                 return _identity(plugin, plugin.get_access(client))
@@ -88,6 +87,7 @@ class Credentials:
     def caller(self, call: Call) -> Identity:
         """Who makes the changes: the end user, or else we ourselves."""
         if call.auth is not None:
+            call.waits_for("Keystone", False)
             with _keystone(), _users_token():
                 if not call.auth.get_headers(self.session(call)):
                     raise keystone.Unauthorized()

@@ -64,6 +64,7 @@ class Http:
             version = self.version
             if body and version < _WITH_MODE:
                 body.get("attachment", {}).pop("mode", None)
+            call.waits_for("Cinder", False)  # for the calls before this one
             with self._slots:
                 reply, data = self._send(
                     call, who, method, path,
@@ -85,6 +86,7 @@ class Http:
             # A change that is cut short may land late, so it never is.
             more["timeout"] = self._credentials.timeout
         earlier = sys.exc_info()[1]
+        call.waits_for("Cinder", writes)
         try:
             return cinder.request(
                 path,

@@ -23,7 +23,11 @@ _WHOLE_DEFINITION = (
     libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
 )
 
+_PAUSED = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED)
+
 _POLL_SECONDS = 0.2
+# A QEMU whose monitor has owed an answer for this long is not measured.
+_HUNG_MILLISECONDS = 2000
 _NO_SUCH_ALIAS = "ua-computevol-barrier"
 # What libvirt says to a repeated request, or to one for a disk that has gone.
 _UNDER_WAY = ("in the process of unplug", "guest is busy")
@@ -96,7 +100,10 @@ class LibvirtGuest:
 
     @contextlib.contextmanager
     def _domain(self, instance_id: str, doing: str) -> Iterator[Any]:
-        with self._libvirt.use(doing) as connection:
+        with (
+            self._libvirt.turn(instance_id),
+            self._libvirt.use(doing) as connection,
+        ):
             yield connection.lookupByUUIDString(instance_id)
 
     @contextlib.contextmanager
@@ -125,6 +132,15 @@ class LibvirtGuest:
                 with _unless(libvirt.VIR_ERR_NO_DOMAIN):
                     found.append(_read(domain))
         return found
+
+    def domain_ids(self) -> list[str]:
+        with self._reading("the domains") as connection:
+            return [each.UUIDString() for each in connection.listAllDomains()]
+
+    def is_paused(self, instance_id: str) -> bool:
+        with self._reading(f"domain {instance_id}") as connection:
+            state, _ = connection.lookupByUUIDString(instance_id).state()
+            return state in _PAUSED
 
     def disk_xml(self, spec: DiskSpec) -> str:
         return xml.disk_xml(spec, self._cache_modes)
@@ -165,13 +181,15 @@ class LibvirtGuest:
         assert disk.alias is not None  # a running domain names every device
         deadline = time.monotonic() + wait
         with (
-            self._domain(instance_id, f"unplug {disk.target}") as domain,
+            self._libvirt.use(f"unplug {disk.target}") as connection,
             self._libvirt.removal(instance_id, disk.alias) as removed,
             _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
         ):
+            domain = connection.lookupByUUIDString(instance_id)
             with _unless(libvirt.VIR_ERR_DEVICE_MISSING, *_UNDER_WAY, *_GONE):
                 if ask:
-                    domain.detachDeviceAlias(disk.alias, LIVE)
+                    with self._libvirt.turn(instance_id):
+                        domain.detachDeviceAlias(disk.alias, LIVE)
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 told = removed.wait(min(left, _POLL_SECONDS))
@@ -181,7 +199,7 @@ class LibvirtGuest:
                     return False
                 if all(each.alias != disk.alias for each in xml.disks(tree)):
                     if not told:
-                        _barrier(domain)
+                        self.confirm_closed(instance_id)
                     return True
                 if left <= _POLL_SECONDS and not told:
                     return False
@@ -189,6 +207,7 @@ class LibvirtGuest:
 
     def confirm_closed(self, instance_id: str) -> None:
         with (
+            self._libvirt.turn(instance_id),
             self._libvirt.use("wait for QEMU") as connection,
             _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
         ):
@@ -201,6 +220,16 @@ class LibvirtGuest:
         return happened
 
     def capacity(self, instance_id: str, disk: Disk) -> int:
+        # Each audit would leave one more of libvirtd's workers waiting.
+        with self._reading(f"domain {instance_id}") as connection:
+            domain = connection.lookupByUUIDString(instance_id)
+            state, _, milliseconds = domain.controlInfo()
+        occupied = state == libvirt.VIR_DOMAIN_CONTROL_OCCUPIED
+        if occupied and milliseconds > _HUNG_MILLISECONDS:
+            raise Unavailable(
+                f"the QEMU of guest {instance_id} does not answer libvirtd; "
+                "check that it runs, and what it waits for"
+            )
         with self._domain(instance_id, f"measure {disk.target}") as domain:
             return int(domain.blockInfo(disk.target)[0])
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +20,11 @@ from computevol.model.errors import (
 )
 
 _LOOP_LOCK = threading.Lock()
+_TURNS_LOCK = threading.Lock()
+# libvirtd works on five calls of one connection at a time, and reads no more
+# from it meanwhile. So a connection is left to this many that hang.
+_MOST_HUNG = 3
+_HUNG_SECONDS = 1.0
 # The domain changed under us, or is busy: a new look says what to do.
 _PASSING = (
     libvirt.VIR_ERR_NO_DOMAIN,
@@ -53,6 +60,10 @@ class Connection:
         self._has_worked = False
         self._waiting: dict[tuple[str, str], threading.Event] = {}
         self.any_removed = threading.Event()
+        self._turns: weakref.WeakValueDictionary[str, threading.Semaphore]
+        self._turns = weakref.WeakValueDictionary()
+        #: By domain, when its call on the current connection began.
+        self._asked: dict[str, float] = {}
 
     def _get(self) -> Any:
         with self._lock:
@@ -60,13 +71,21 @@ class Connection:
                 given = self._given() if callable(self._given) else self._given
                 if given is not self._current:
                     self._adopt(given)
-            elif self._current is None or not self._current.isAlive():
+            elif not self._is_usable():
                 _ensure_event_loop()
                 self._adopt(libvirt.open(self._uri))
             return self._current
 
+    def _is_usable(self) -> bool:
+        if self._current is None or not self._current.isAlive():
+            return False
+        long_ago = time.monotonic() - _HUNG_SECONDS
+        hung = sum(began < long_ago for began in list(self._asked.values()))
+        return hung < _MOST_HUNG
+
     def _adopt(self, connection: Any) -> None:
         self._drop()
+        self._asked = {}
         self._current, self._has_worked = connection, True
         # Without events, the poll alone sees a disk go.
         with contextlib.suppress(libvirt.libvirtError):
@@ -101,6 +120,20 @@ class Connection:
             yield event
         finally:
             self._waiting.pop((domain_id, alias), None)
+
+    @contextlib.contextmanager
+    def turn(self, domain_id: str) -> Iterator[None]:
+        """For a call that needs the domain's QEMU. libvirtd would queue a
+        second one anyway, at the cost of a worker that others need."""
+        with _TURNS_LOCK:
+            turn = self._turns.setdefault(domain_id, threading.Semaphore())
+        with turn:
+            asked = self._asked
+            asked[domain_id] = time.monotonic()
+            try:
+                yield
+            finally:
+                del asked[domain_id]
 
     @contextlib.contextmanager
     def use(self, doing: str) -> Iterator[Any]:

@@ -273,6 +273,7 @@ _PARTS = (
             stray="export_may_remain",
             late=("timed_out_call", _optional(_LATE)),
             settle_at="in_doubt_until",
+            settle_clock=("clock", _optional(_LIST)),
         ),
     ),
     Part(
@@ -303,6 +304,7 @@ _PARTS = (
             address=("address", _PAIRS),
             disk_xml="xml",
             left_definition="left_definition",
+            unplug_asked_at="unplug_asked_at",
         ),
     ),
 )

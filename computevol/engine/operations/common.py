@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable
 
 from computevol.engine import gather, loop
+from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.engine.run import Run
 from computevol.model import Domain, Mapping, NovaInstance, Pending, Project
@@ -20,7 +21,9 @@ def authorize(job: Job, mappings: Iterable[Mapping]) -> None:
     if job.call.auth is not None:
         for volume_id, project in rights.to_check(mappings):
             caller = job.patiently(
-                functools.partial(job.cinder.caller, job.call, volume_id)
+                functools.partial(
+                    job.cinder.caller, job.hurried_call, volume_id
+                )
             )
             rights.check(caller, project)
 
@@ -63,6 +66,7 @@ def check_novas_row_is_writable(job: Job, mapping: Mapping) -> None:
 
 def record(run: Run) -> Run:
     """Make the request durable, before its first effect."""
+    run.job.gate.share = Share.ALL
     if run.stored is None:
         check_novas_row_is_writable(run.job, run.mapping)
     try:

@@ -16,6 +16,12 @@ from computevol.policy.admission import nova, resume
 from computevol.policy.outcome import Report
 
 
+def to_finish(job: Job) -> list[Mapping]:
+    found = job.store.rows(host=job.parts.host_name, unfinished=True)
+    job.parts.locks.sweep()
+    return found
+
+
 def recover(mapping: Mapping, job: Job) -> Report | None:
     """Finish what the mapping says, unless somebody else is at it."""
     run = reopen(job, mapping, wait=False)

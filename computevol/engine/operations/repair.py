@@ -41,13 +41,13 @@ def repair(
     volume_id: str | None,
 ) -> list[Result]:
     """One at a time, the worst first, up to the cap."""
-    cap, done = call.parts.max_repairs, []
+    cap, tasks = call.parts.max_repairs, []
     for finding, why_not in policy.select(
         findings, instance_id, volume_id, cap
     ):
         ids = (finding.instance_id or NOBODY, finding.volume_id or NOBODY)
-        done += call.each([(*ids, partial(_mend, finding, why_not))])
-    return done
+        tasks.append((*ids, partial(_mend, finding, why_not)))
+    return call.each(tasks, in_turn=True)
 
 
 def _look(job: Job, finding: Finding) -> Case | None:

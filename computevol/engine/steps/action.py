@@ -17,6 +17,8 @@ class Action:
     step: ClassVar[Step]
     #: It is taken under the lock on the volume's export to this host.
     locks_export: ClassVar[bool] = False
+    #: Or else it may keep the backend's lock that an earlier step took.
+    holds_backend: ClassVar[bool] = True
     #: It has an effect, so the mapping is written first.
     needs_record: ClassVar[bool] = True
 

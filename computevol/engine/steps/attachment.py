@@ -27,7 +27,6 @@ from computevol.model import (
 from computevol.model.errors import (
     NotFound,
     Refused,
-    Unanswered,
     Unavailable,
     Unsent,
     VolumeAttachmentNotFound,
@@ -243,14 +242,10 @@ class Delete(Action):
         )
 
     def _delete_connected(self, run: Run) -> None:
-        try:
-            with run.may_time_out(TimedOutCall.DELETE):
-                self._delete(run)
-        except Unanswered:
-            if run.mapping.volume.multiattach:
-                # Two that overlap each keep the export for the other.
-                run.mapping = run.mapping.with_export_in_doubt()
-            raise
+        # Two that overlap each keep the export for the other.
+        shared = run.mapping.volume.multiattach
+        with run.may_time_out(TimedOutCall.DELETE, export_in_doubt=shared):
+            self._delete(run)
 
     def changes(self, mapping: Mapping, seen: Observation) -> Change:
         return attachments.deleted(mapping, seen)

@@ -52,6 +52,12 @@ class LookAtGuest(Action):
         _look(run)
 
 
+class OnQemu(Action):
+    """A step that hangs if the guest's QEMU does."""
+
+    holds_backend = False
+
+
 class Unlock(Action):
     step = Step.UNLOCK
     locks_export = True
@@ -77,7 +83,7 @@ class Unlock(Action):
         return mapping, replace(seen, unlocked=True)
 
 
-class Plug(Action):
+class Plug(OnQemu):
     step = Step.PLUG
 
     def take(self, run: Run) -> None:
@@ -95,7 +101,7 @@ class Plug(Action):
         return mapping, replace(seen, guest=replace(_guest(seen), live=_DISK))
 
 
-class Define(Action):
+class Define(OnQemu):
     step = Step.DEFINE
 
     def take(self, run: Run) -> None:
@@ -110,7 +116,7 @@ class Define(Action):
         return mapping, replace(seen, guest=replace(_guest(seen), saved=saved))
 
 
-class Undefine(Action):
+class Undefine(OnQemu):
     step = Step.UNDEFINE
 
     def take(self, run: Run) -> None:
@@ -131,7 +137,7 @@ class Undefine(Action):
         return mapping, replace(seen, had_disk=True)
 
 
-class Unplug(Action):
+class Unplug(OnQemu):
     step = Step.UNPLUG
 
     def take(self, run: Run) -> None:
@@ -139,8 +145,11 @@ class Unplug(Action):
         run.job.unlock_export()
         run.seen = replace(run.seen.without_lock(), closed=False)
         wait = min(run.job.remaining(), _WAIT_SECONDS)
-        ask = disks.time_to_unplug_again(run.seen.unplug_waits)
+        ask = self._must_ask(run)
         if not run.guest.unplug(run.mapping.instance_id, disk, wait, ask):
+            if ask:
+                asked_at = run.job.parts.clock.time() - wait
+                run.mapping = transitions.unplug_asked(run.mapping, asked_at)
             self._check_again(run, disk)
         elif run.mapping.adopted:
             _look_again(run)  # somebody else may have plugged it twice
@@ -148,12 +157,22 @@ class Unplug(Action):
             self.rehearse(run)
             run.seen = replace(run.seen, closed=True)
 
+    def _must_ask(self, run: Run) -> bool:
+        mapping, now = run.mapping, run.job.parts.clock.time()
+        if not disks.unplug_may_be_lost(mapping, now):
+            return False
+        if mapping.disk.unplug_asked_at is None:
+            return True
+        if not run.guest.is_paused(mapping.instance_id):
+            return True
+        # The request is kept until the guest runs again.
+        run.mapping = transitions.unplug_asked(mapping, now)
+        return False
+
     def _check_again(self, run: Run, disk: Disk) -> None:
         _look(run)
         if _guest(run.seen).live:
-            run.mapping, run.seen = transitions.kept_waiting(
-                run.mapping, run.seen
-            )
+            run.mapping = transitions.kept_waiting(run.mapping, run.seen)
             raise Waiting(
                 f"waiting for the guest to let go of {disk.target}; it cannot "
                 "while it is paused, hung or booting",
@@ -167,7 +186,7 @@ class Unplug(Action):
         return mapping, replace(seen, had_disk=True)
 
 
-class ConfirmClosed(Action):
+class ConfirmClosed(OnQemu):
     step = Step.CONFIRM_CLOSED
 
     def take(self, run: Run) -> None:
@@ -178,7 +197,7 @@ class ConfirmClosed(Action):
         return mapping, replace(seen, closed=True)
 
 
-class Copy(Action):
+class Copy(OnQemu):
     step = Step.COPY
 
     def take(self, run: Run) -> None:
@@ -206,7 +225,7 @@ class AwaitCopy(Copy):
                 raise waiting
 
 
-class Pivot(Action):
+class Pivot(OnQemu):
     step = Step.PIVOT
 
     def take(self, run: Run) -> None:
@@ -219,7 +238,7 @@ class Pivot(Action):
         return mapping, replace(seen, guest=guest)
 
 
-class AbortCopy(Action):
+class AbortCopy(OnQemu):
     step = Step.ABORT_COPY
 
     def take(self, run: Run) -> None:

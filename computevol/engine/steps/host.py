@@ -28,7 +28,7 @@ from computevol.policy.transitions import Change
 
 
 def _domains(run: Run) -> list[Domain]:
-    found = run.guest.domains()
+    found = gather.every_domain(run.job)
     if run.job.dry_run:
         return [usage.without_own_disk(run.mapping, each) for each in found]
     return found
@@ -95,7 +95,9 @@ class LookAtNeighbours(Action):
         stored = run.store.rows(volume_id=mapping.volume_id)
         neighbours = Neighbours(
             mappings=tuple(
-                each for each in stored if each.uuid != mapping.uuid
+                run.job.on_our_clock(each)
+                for each in stored
+                if each.uuid != mapping.uuid
             ),
             guests=self._readers(run)
             if usage.may_have_readers(mapping, run.seen)
@@ -171,7 +173,8 @@ class Disconnect(Action):
     def _remove_secret(self, run: Run) -> None:
         mapping = run.mapping
         stored = run.store.rows(host=mapping.host, volume_id=mapping.volume_id)
-        if not usage.secret_is_shared(mapping, stored, run.guest.domains()):
+        domains = gather.every_domain(run.job)
+        if not usage.secret_is_shared(mapping, stored, domains):
             run.guest.remove_secret(mapping.volume_id)
 
     def _is_ours(self, run: Run) -> bool:
@@ -190,7 +193,12 @@ class Disconnect(Action):
         return mapping, replace(seen, host=Fact.ABSENT)
 
     def changes(self, mapping: Mapping, seen: Observation) -> Change:
-        disk = replace(mapping.disk, secret=None, left_definition=False)
+        disk = replace(
+            mapping.disk,
+            secret=None,
+            left_definition=False,
+            unplug_asked_at=None,
+        )
         return (
             replace(mapping, state=State.RELEASING, disk=disk),
             replace(seen, unlocked=False, neighbours=None),

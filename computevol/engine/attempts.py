@@ -1,0 +1,157 @@
+"""Each job to its result, or to what can be said when time is up."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Optional
+
+from computevol.engine import gather, tasks, trail
+from computevol.engine.deadline import LAST_WORDS
+from computevol.engine.gate import Share
+from computevol.engine.job import Job
+from computevol.engine.tasks import Batch, Task
+from computevol.model import Mapping, Outcome, Pending, Result
+from computevol.model.errors import ComputeVolError, Unavailable
+from computevol.policy import disks, outcome
+from computevol.policy.outcome import Report
+from computevol.ports import Parts
+
+#: None: there was nothing to do, and there is no result.
+Work = Callable[[Job], Optional[Report]]
+
+
+class Attempt:
+    def __init__(self, job: Job, work: Work) -> None:
+        self.job, self._work = job, work
+        self.task = Task(self.run, job.deadline)
+        self.ended = False
+        self.result: Result | None = None
+
+    def run(self) -> None:
+        job, clock = self.job, self.job.parts.clock
+        started = clock.monotonic()
+        if job.operation == "detach":
+            job.gate.share = Share.HALF  # the disk must go, without Cinder too
+        job.emit("start")
+        try:
+            with job:
+                report = self._work(job)
+        except ComputeVolError as error:
+            report = outcome.refused(
+                job.operation, error, _earlier(job, error)
+            )
+        self.result = result = _result(job, report) if report else None
+        self.ended = True
+        trail.leave(job, report)
+        job.emit(
+            "error" if result and result.outcome is Outcome.FAILED else "end",
+            outcome=result.outcome if result else Outcome.ALREADY_DONE,
+            message=result.message if result else None,
+            seconds=clock.monotonic() - started,
+        )
+
+    def why_not_ended(self, now: float) -> ComputeVolError:
+        if isinstance(self.task.error, ComputeVolError):
+            return self.task.error  # it was given no worker
+        cancelled = self.job.deadline.cancelled.is_set()
+        why = "it was cancelled" if cancelled else "time ran out"
+        if wait := self.task.wait:
+            return Unavailable(f"{why}, and {wait.describe(now)}")
+        return Unavailable(
+            why if self.task.abandoned else f"{why} before this volume's turn"
+        )
+
+
+def make(
+    parts: Parts, attempts: Sequence[Attempt], head_start: float, at_once: int
+) -> list[Result]:
+    """On Ctrl-C it cancels them, and gives the error their ``results``."""
+    if parts.workers is None or not attempts:
+        for each in attempts:
+            each.run()
+        return [each.result for each in attempts if each.result]
+    deadline = attempts[0].job.deadline
+    work = [each.task for each in attempts]
+    batch = Batch(parts, work, head_start=head_start, at_once=at_once)
+    try:
+        batch.watch(deadline.left)
+    except BaseException as interrupt:
+        deadline.cancel()
+        batch.run(deadline.left)
+        vars(interrupt)["results"] = _results(parts, attempts)
+        raise
+    batch.leave()
+    results = _results(parts, attempts)
+    for task in work:
+        if task.error and not isinstance(task.error, ComputeVolError):
+            raise task.error
+    return results
+
+
+def _results(parts: Parts, attempts: Sequence[Attempt]) -> list[Result]:
+    assert parts.workers
+    now = parts.workers.monotonic()
+    # Who hangs is asked first: the answer may come at any moment.
+    late = {a: a.why_not_ended(now) for a in attempts if not a.ended}
+    unfinished = _last_words(parts, list(late)) if late else []
+    results = []
+    for each in attempts:
+        job, result = each.job, each.result
+        if not each.ended:
+            ids = (job.instance_id, job.volume_id)
+            own = [
+                m for m in unfinished if (m.instance_id, m.volume_id) == ids
+            ]
+            run = job.standing() if job.standing else None
+            report = outcome.abandoned(job.operation, late[each], run, own)
+            result = _result(job, report)
+        results.append(each.result if each.ended else result)
+    return [each for each in results if each]
+
+
+def _last_words(parts: Parts, late: Sequence[Attempt]) -> list[Mapping]:
+    """Record each change that Cinder has not answered, as the process may be
+    about to end. Returns this host's open requests, if the store says."""
+    job = late[0].job
+    notes = [
+        Task(note, job.deadline)
+        for each in late
+        if (wait := each.task.wait) and wait.sent is not False
+        if (note := each.job.gate.note_doubt)
+    ]
+    read = Task(
+        lambda: job.store.rows(host=parts.host_name, unfinished=True),
+        job.deadline,
+    )
+    tasks.run_for(parts, LAST_WORDS, [*notes, read])
+    return read.value or []
+
+
+def _earlier(job: Job, error: ComputeVolError) -> list[Mapping]:
+    """The volume's mappings, if one of them may be the same request."""
+    if error.retryable:
+        with contextlib.suppress(ComputeVolError):
+            found = gather.siblings(job)
+            return [each for each in found if each.volume_id == job.volume_id]
+    return []
+
+
+def _result(job: Job, report: Report) -> Result:
+    mapping = report.mapping
+    error = report.error
+    disk = report.mapping_with_disk
+    result = Result(
+        outcome=report.outcome,
+        instance_id=job.instance_id,
+        volume_id=mapping.volume_id if mapping else job.volume_id,
+        mapping=mapping.public() if mapping else None,
+        error=error,
+        message=report.text,
+        disk_xml=job.guest.disk_xml(disks.spec(disk)) if disk else None,
+    )
+    if error is not None:
+        error._result = result
+    if isinstance(error, Pending):
+        error.result = result
+    return result

@@ -202,7 +202,8 @@ class VolumeManager:
         move = arguments.move(
             moving_from, fenced, self.host, (instance, volume), new
         )
-        asked = AttachRequest(goal, options, availability_zone, new, move)
+        zone = arguments.optional_text(availability_zone or None, "zone")
+        asked = AttachRequest(goal, options, zone, new, move)
         return call.one(instance, volume, partial(attach.attach, asked))
 
     def attach_many(
@@ -237,7 +238,8 @@ class VolumeManager:
             delete_on_termination=delete_on_termination,
         )
         instance = call.instance(instance_id)
-        asked = AttachRequest(Goal.ATTACHED, options, availability_zone)
+        zone = arguments.optional_text(availability_zone or None, "zone")
+        asked = AttachRequest(Goal.ATTACHED, options, zone)
         asked = attach.with_names(call.job(instance), asked, ids)
         return call.many(instance, ids, partial(attach.attach, asked))
 

@@ -12,6 +12,8 @@ from typing import Any
 
 from cliff import app, commandmanager
 
+from computevol.cmd import streams
+
 #: Each command's class, and what it does.
 COMMANDS = {
     "volume-attach": ("volumes:Attach", "Attach volumes to an instance."),
@@ -85,10 +87,12 @@ class Program(app.App):
         return parser
 
     def configure_logging(self) -> None:
-        super().configure_logging()
         # Other libraries log requests and command lines, with passwords.
-        for handler in logging.getLogger().handlers:
+        for handler in streams.log_handlers(
+            self.options.verbose_level, self.options.log_file
+        ):
             handler.addFilter(lambda r: r.name.startswith("computevol"))
+            logging.getLogger().addHandler(handler)
         logging.getLogger().setLevel(logging.WARNING)
         logging.getLogger("computevol").setLevel(logging.DEBUG)
         logging.captureWarnings(True)
@@ -128,6 +132,7 @@ def main(argv: list[str] | None = None) -> int:
     # Most of a short run is imports, which make objects and no garbage.
     gc.set_threshold(100_000)
     Program.LOG = logging.getLogger("computevol.cmd")
-    status = Program().run(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else argv
+    status = streams.guarded(lambda: Program().run(words))
     gc.freeze()  # spares a last collection, at exit
     return 3 if status == 130 else status  # cliff's word for an interrupt

@@ -52,6 +52,7 @@ def test_volumes_without_end(fake_manager, fake_guest, fake_volume, verb):
     [
         *("instance_id", "volume_id", "device", "bus", "read_only", "tag"),
         *("boot_index", "moving_from", "fenced", "timeout", "request_id"),
+        "availability_zone",
     ],
 )
 def test_a_huge_argument(
@@ -95,6 +96,25 @@ def test_a_mapping_that_is_handed_in(
 ):
     mapping = fake_manager.attach(fake_guest.id, fake_volume).mapping
     refusal(BlockDeviceMapping.from_dict, mapping.to_dict() | change)
+
+
+ENTITIES = "".join(f'<!ENTITY e{n} "{f"&e{n + 1};" * 10}">' for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("domain", "disks", "said"),
+    [
+        ("<domain/>", itertools.repeat("<disk/>"), "at most 256"),
+        ("<domain/>", "<disk/>", "as a list"),
+        ("<domain/>", [7], "not XML"),
+        ("<domain/>", [f"<disk>{HUGE}</disk>"], "4,194,304 characters"),
+        ("<a>" * 10**5 + "</a>" * 10**5, [], "100 deep"),
+        (f'<!DOCTYPE a [{ENTITIES}<!ENTITY e9 "a">]><a>&e0;</a>', [], "DOCT"),
+    ],
+    ids=["endless", "text", "number", "huge", "deep", "entities"],
+)
+def test_xml_that_is_handed_in(domain, disks, said):
+    assert said in refusal(computevol.with_disks, domain, disks)
 
 
 def config_refusal(*args):

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from computevol.model import Disk, DiskSpec, Source
+from computevol.adapters.guest import untrusted
+from computevol.model import Disk, DiskSpec, Source, limits
 from computevol.model.errors import InvalidRequest
 
 _NOVA = "{http://openstack.org/xmlns/libvirt/nova/"
@@ -189,14 +190,8 @@ def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:
     added. If a disk has a boot order, the domain's ``<os><boot>`` goes, as
     libvirt does not take both.
     """
-    try:
-        domain = ElementTree.fromstring(domain_xml)
-        elements = [ElementTree.fromstring(each or "") for each in disks]
-    except ElementTree.ParseError as error:
-        raise InvalidRequest(
-            f"not XML ({error}); pass a domain's XML, and the disk_xml of "
-            "results that have no error"
-        ) from None
+    given = limits.listed(disks, limits.VOLUMES, "disks")
+    domain, *elements = untrusted.parse([domain_xml, *given])
     devices = domain.find("devices")
     if devices is None:
         devices = SubElement(domain, "devices")
@@ -209,12 +204,12 @@ def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:
 
 
 def _put(devices: Element, new: Element) -> None:
-    wanted = _disk(new)
+    target = _attribute(new, "target", "dev")
     for index, old in enumerate(devices):
-        if old.tag == "disk" and (found := _disk(old)).target == wanted.target:
-            if found.serial != wanted.serial:
+        if old.tag == "disk" and _attribute(old, "target", "dev") == target:
+            if old.findtext("serial") != new.findtext("serial"):
                 raise InvalidRequest(
-                    f"the domain has another disk at {wanted.target}; give "
+                    f"the domain has another disk at {target}; give "
                     "the volume another device name"
                 )
             kept = ("address", "boot", "alias")

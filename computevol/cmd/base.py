@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import logging
-import os
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from computevol.cmd.main import COMMANDS
+from computevol.cmd.main import COMMANDS, Program
 from computevol.cmd.output import Listing
 from computevol.model import Pending
 from computevol.model.errors import (
@@ -104,7 +103,6 @@ class Command(Listing):
     status = DONE
     #: Its calls have had their margin, so the closing gets little more.
     closing_seconds = 0.2
-    _hung = False
 
     def get_description(self) -> str:
         return self.__doc__ or COMMANDS[self.cmd_name or ""][1]
@@ -149,11 +147,6 @@ class Command(Listing):
                 LOG.error("computevol: no column %r; use %s", column, keys)
                 return USAGE
         super().run(parsed_args)
-        if self._hung:
-            # What those threads hold could hang the interpreter's own end.
-            with contextlib.suppress(OSError):
-                self.app.stdout.flush()
-            os._exit(self.status)
         return self.status
 
     def _act_and_close(self, args: argparse.Namespace) -> list[Record]:
@@ -163,9 +156,9 @@ class Command(Listing):
         try:
             return self.act(manager, args)
         finally:
-            self._hung = True  # if the closing is interrupted too
+            Program.leaves_threads = True  # if the closing is interrupted too
             closing.close(manager._parts, self.closing_seconds)
-            self._hung = bool(manager._parts.underway.abandoned)
+            Program.leaves_threads = bool(manager._parts.underway.abandoned)
 
     def take_action(
         self, parsed_args: argparse.Namespace

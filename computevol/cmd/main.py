@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import logging
+import os
 import signal
 import sys
 from importlib import metadata
@@ -46,6 +47,8 @@ class _Version(argparse.Action):
 
 class Program(app.App):
     NAME = "computevol"
+    #: Some are in the middle of a call that hangs.
+    leaves_threads = False
 
     def __init__(self) -> None:
         commands = commandmanager.CommandManager(None)
@@ -134,5 +137,8 @@ def main(argv: list[str] | None = None) -> int:
     Program.LOG = logging.getLogger("computevol.cmd")
     words = sys.argv[1:] if argv is None else argv
     status = streams.guarded(lambda: Program().run(words))
+    status = 3 if status == 130 else status  # cliff's word for an interrupt
+    if Program.leaves_threads:
+        os._exit(status)  # what they hold could hang the interpreter's end
     gc.freeze()  # spares a last collection, at exit
-    return 3 if status == 130 else status  # cliff's word for an interrupt
+    return status

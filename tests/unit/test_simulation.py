@@ -17,12 +17,14 @@ def test_random_histories_break_no_rule_and_come_to_rest(seed):
     for verb in ("attach", "detach", "connect", "swap", "refresh", "recover"):
         assert counts[f"{verb} done"] > 0
     assert counts["faults"] > 300
+    for name in ("hangs", "cancels", "abandoned calls"):
+        assert counts[name] > 20, name
 
 
 def test_random_histories_do_no_harm_on_shared_hosts():
     counts = collections.Counter()
 
-    for failure in simulation.simulate(1000, 1, counts, share=1):
+    for failure in simulation.simulate(1000, 3, counts, share=1):
         pytest.fail(simulation.explain(*failure), pytrace=False)
 
     for name in (

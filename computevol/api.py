@@ -257,6 +257,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        here_only: bool = False,
     ) -> Result:
         """Take the volume from the guest, the host and Cinder, in that order.
 
@@ -269,12 +270,14 @@ class VolumeManager:
             this instance is deleted too.
         :param forget: drop a pending release if Cinder cannot be told.
         :param dry_run: change nothing; the result's message has the steps.
+        :param here_only: for an instance that Nova has on another host, take
+            only what this host has, even from a guest that runs here.
         """
         call = Dispatch(
             self._parts, "detach", timeout, auth, request_id, cancel,
             dry_run=dry_run, force=force,
         )  # fmt: skip
-        work = self._detach(attachment_id, force, fenced, forget)
+        work = self._detach(attachment_id, force, fenced, forget, here_only)
         return call.one(instance_id, volume_id, work)
 
     def detach_many(
@@ -291,6 +294,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        here_only: bool = False,
     ) -> list[Result]:
         """Ask the guest for all the disks at once.
 
@@ -301,17 +305,23 @@ class VolumeManager:
             self._parts, "detach", timeout, auth, request_id, cancel,
             dry_run=dry_run, force=force,
         )  # fmt: skip
-        work = self._detach(attachment_id, force, fenced, forget)
+        work = self._detach(attachment_id, force, fenced, forget, here_only)
         ids = arguments.volumes(volume_ids, attachment_id=attachment_id)
         return call.many(call.instance(instance_id), ids, work)
 
     def _detach(
-        self, attachment_id: object, force: bool, fenced: object, forget: bool
+        self,
+        attachment_id: object,
+        force: bool,
+        fenced: object,
+        forget: bool,
+        here_only: bool,
     ) -> Work:
         named = arguments.optional_id(attachment_id, "attachment")
         other = arguments.other_host(fenced, self.host)
         return partial(
-            detach.detach, DetachRequest(named, force, other, forget)
+            detach.detach,
+            DetachRequest(named, force, other, forget, here_only),
         )
 
     def disconnect(

@@ -171,7 +171,11 @@ class Repair(Command):
         )
         if not findings:
             LOG.info("Nothing to mend.")
-        given = {"findings": findings, "timeout": args.timeout}
+        given = {
+            "findings": findings,
+            "volume_id": args.volume,
+            "timeout": args.timeout,
+        }
         plan = manager.repair(dry_run=True, **given)
         if args.dry_run or all(each.error for each in plan):
             return self.report(plan)

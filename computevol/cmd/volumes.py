@@ -121,6 +121,12 @@ class Detach(Command):
             help="That host is down for certain: delete its attachment too.",
         )
         add(
+            "--here-only",
+            action="store_true",
+            help="Nova has the instance on another host: take only what this "
+            "host has.",
+        )
+        add(
             "--forget",
             action="store_true",
             help="Give up the release in Cinder if it cannot be done.",
@@ -136,6 +142,7 @@ class Detach(Command):
                 force=args.force,
                 fenced=args.fenced,
                 forget=args.forget,
+                here_only=args.here_only,
                 dry_run=args.dry_run,
                 timeout=args.timeout,
             )

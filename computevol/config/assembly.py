@@ -40,6 +40,7 @@ def build(
         nova = NovaTables(
             conf.nova.database_connection,
             grace_time=conf.nova.grace_time,
+            stale_time=conf.nova.stale_time,
             timeout=conf.store.timeout,
         )
     url = None if engine is not None else conf.store.connection
@@ -64,5 +65,7 @@ def build(
         zone=conf.default_availability_zone,
         cross_az_attach=conf.cinder.cross_az_attach,
         settle_time=conf.cinder.settle_time,
+        grace_time=conf.nova.grace_time,
+        stale_time=conf.nova.stale_time,
         max_repairs=conf.repair.max_repairs,
     )

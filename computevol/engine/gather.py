@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from computevol import ports
 from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.model import (
+    NOBODY,
     Attachment,
     ConnectionInfo,
     Device,
@@ -24,8 +25,10 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import (
+    ComputeVolError,
     ConfigurationError,
     Conflict,
+    NoLibvirt,
     NotFound,
     Silent,
     Unavailable,
@@ -47,7 +50,45 @@ def everywhere(job: Job) -> tuple[Mapping, ...]:
 
 
 def domain(job: Job) -> Domain | None:
-    return job.patiently(lambda: job.guest.look(job.instance_id))
+    return job.patiently(lambda: look(job, job.instance_id))
+
+
+def look(job: Job, instance_id: str) -> Domain | None:
+    with _unless_controller(job):
+        return job.guest.look(instance_id)
+    return None
+
+
+@contextlib.contextmanager
+def _unless_controller(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except NoLibvirt:
+        if not _has_no_guests(job):
+            raise
+
+
+def is_controller(job: Job) -> bool:
+    """Whether this machine works with Nova's database and Cinder alone."""
+    try:
+        if job.parts.nova:
+            job.aside(partial(job.guest.look, NOBODY), Share.BRIEF)
+    except ComputeVolError as error:
+        return isinstance(error, NoLibvirt) and _has_no_guests(job)
+    return False
+
+
+def _has_no_guests(job: Job) -> bool:
+    """Only then is a missing libvirt not one that has merely stopped."""
+    nova, name = job.parts.nova, job.parts.host_name
+    with contextlib.suppress(ComputeVolError):
+        return not (
+            nova is None
+            or name in nova.compute_hosts().names
+            or any(m.on_host.device for m in job.store.rows(host=name))
+            or any(job.cinder.all_attachments(job.call, here=True))
+        )
+    return False
 
 
 def domains(job: Job) -> tuple[list[Domain], dict[str, str]]:
@@ -64,7 +105,10 @@ def domains(job: Job) -> tuple[list[Domain], dict[str, str]]:
 
 def every_domain(job: Job) -> list[Domain]:
     """For a safety check: one that is not read may be using anything."""
-    found, unread = domains(job)
+    found: list[Domain] = []
+    unread: dict[str, str] = {}
+    with _unless_controller(job):
+        found, unread = domains(job)
     for domain_id, why in unread.items():
         raise Unavailable(
             f"guest {domain_id} cannot be read, and may use the volume: {why}"
@@ -120,6 +164,16 @@ def attachments(
             job.call, volume_id, project, other_host=other_host
         )
     )
+
+
+def of_volume(
+    job: Job, mapping: Mapping, evidence: Evidence, fenced: str | None = None
+) -> tuple[Mapping, Evidence]:
+    """Both, with what Cinder says of the volume and its attachments."""
+    found = evidence.volume or volume(job)
+    mapping = with_volume(job, mapping, found)
+    listed = attachments(job, mapping, fenced)
+    return mapping, replace(evidence, volume=found, attachments=listed)
 
 
 def with_fenced_attachments(job: Job, mapping: Mapping, host: str) -> Mapping:
@@ -185,7 +239,7 @@ def for_adoption(
     evidence = replace(evidence, host=found)
     if not adoption.needs_more(mapping, evidence, any_device):
         return evidence
-    here = None if evidence.outage else _attached_here(job)
+    here = None if evidence.outage else attached_here(job)
     infos = [each.connection for each in here or ()]
     return replace(
         evidence,
@@ -195,7 +249,7 @@ def for_adoption(
     )
 
 
-def _attached_here(job: Job) -> tuple[Attachment, ...] | None:
+def attached_here(job: Job) -> tuple[Attachment, ...] | None:
     def listing() -> tuple[Attachment, ...]:
         of = job.instance_id
         return tuple(

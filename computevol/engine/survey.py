@@ -4,22 +4,53 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from computevol.engine import gather
 from computevol.engine.gate import Share
 from computevol.engine.job import Job
-from computevol.model import Snapshot, replace
-from computevol.model.errors import ComputeVolError
-from computevol.policy.diagnosis import scope
+from computevol.model import Attachment, Snapshot, replace
+from computevol.model.errors import ComputeVolError, ConfigurationError
+from computevol.policy import statuses
+from computevol.policy.diagnosis import scope, sieve
 
 Reader = Callable[[Job, Snapshot], Snapshot]
 
 
-def snapshot(job: Job, wanted: Snapshot) -> Snapshot:
-    """``wanted`` has only its scope. A place that fails stops no other."""
-    found = wanted
-    for place, read in _OF_A_HOST if wanted.host_name else _OF_A_CELL:
+def snapshots(
+    job: Job,
+    instance_id: str | None,
+    volume_id: str | None,
+    *,
+    all_hosts: bool = False,
+) -> list[Snapshot]:
+    """What this machine can see: its own host, the cell, or both."""
+    parts = job.parts
+    if all_hosts and parts.nova is None:
+        raise ConfigurationError(
+            "--all-hosts reads Nova's database; set [nova] database_connection"
+        )
+    cell = Snapshot(
+        None,
+        instance_id,
+        volume_id,
+        taken_at=parts.clock.time(),
+        grace_time=parts.grace_time,
+        stale_time=parts.stale_time,
+    )
+    if all_hosts or gather.is_controller(job):
+        return [_snapshot(job, cell, _OF_A_CELL)]
+    host = _snapshot(job, replace(cell, host_name=parts.host_name), _OF_A_HOST)
+    if parts.nova and not host.unread and scope.reaches_further(host):
+        return [host, _snapshot(job, cell, _OF_A_CELL)]
+    return [host]
+
+
+def _snapshot(
+    job: Job, found: Snapshot, readers: list[tuple[str, Reader]]
+) -> Snapshot:
+    """A place that fails stops no other."""
+    for place, read in readers:
         if place not in found.unread:
             try:
                 found = job.patiently(functools.partial(read, job, found))
@@ -34,19 +65,31 @@ def _mappings(job: Job, found: Snapshot) -> Snapshot:
 
 
 def _instances(job: Job, found: Snapshot) -> Snapshot:
-    nova = job.parts.nova
-    if nova is None or (found.instance_id and not found.host_name):
+    """The host's, and those of what was named."""
+    if (nova := job.parts.nova) is None:
         return found
-    listed = {each.id: each for each in nova.instances(found.host_name)}
-    return replace(found, instances=listed)
+    listed = nova.instances(found.host_name) if found.host_name else ()
+    found = replace(
+        found,
+        instances={each.id: each for each in listed},
+        compute_hosts=nova.compute_hosts(),
+    )
+    named = [found.instance_id] if found.instance_id else []
+    if found.volume_id:
+        named += nova.holders([found.volume_id])
+    return _with_instances(job, found, named)
 
 
 def _other_instances(job: Job, found: Snapshot) -> Snapshot:
-    if (nova := job.parts.nova) is None:
-        return found
-    more = map(nova.instance, sorted(scope.instances_to_look_up(found)))
-    known = {each.id: each for each in more if each}
-    return replace(found, instances={**found.instances, **known})
+    return _with_instances(job, found, scope.instances_to_look_up(found))
+
+
+def _with_instances(job: Job, found: Snapshot, ids: Iterable[str]) -> Snapshot:
+    known, nova = dict(found.instances), job.parts.nova
+    for read in (nova.by_id, nova.archived) if nova else ():
+        if missing := sorted(set(ids) - known.keys()):
+            known |= {each.id: each for each in read(missing)}
+    return replace(found, instances=known)
 
 
 def _other_hosts(job: Job, found: Snapshot) -> Snapshot:
@@ -60,6 +103,15 @@ def _other_hosts(job: Job, found: Snapshot) -> Snapshot:
 
 def _domains(job: Job, found: Snapshot) -> Snapshot:
     return replace(found, domains={d.id: d for d in gather.every_domain(job)})
+
+
+def _capacities(job: Job, found: Snapshot) -> Snapshot:
+    sizes: dict[str, dict[str, int]] = {}
+    for domain_id, disk in scope.disks_to_measure(found):
+        with contextlib.suppress(ComputeVolError):  # it has gone meanwhile
+            size = job.guest.capacity(domain_id, disk)
+            sizes.setdefault(domain_id, {})[disk.target] = size
+    return replace(found, capacities=sizes)
 
 
 def _attached_here(job: Job, found: Snapshot) -> Snapshot:
@@ -83,23 +135,86 @@ def _host(job: Job, found: Snapshot) -> Snapshot:
     return replace(found, host=job.aside(read, Share.HALF))
 
 
-def _attachments(job: Job, found: Snapshot) -> Snapshot:
-    listed = job.cinder.all_attachments(job.call, volume_id=found.volume_id)
-    return replace(found, attachments=scope.by_volume(found, listed))
+def _unsettled(job: Job) -> Iterator[Attachment]:
+    """The cloud's. A volume's own record has the rest, with their hosts."""
+    for status in statuses.UNSETTLED:
+        yield from job.cinder.all_attachments(job.call, status=status)
 
 
 def _volumes(job: Job, found: Snapshot) -> Snapshot:
-    wanted = scope.volumes(found)
-    volumes = {
-        each.id: each
-        for status in scope.statuses_to_list(found)
-        for each in job.cinder.all_volumes(job.call, status=status)
-        if each.id in wanted or found.host_name is None
+    if not scope.is_narrow(found):
+        return _with_volumes(job, found, list(_unsettled(job)))
+    listing = functools.partial(job.cinder.all_attachments, job.call)
+    listed = (
+        list(listing(volume_id=found.volume_id)) if found.volume_id else []
+    )
+    owners = {each.instance_id for each in listed} | {found.instance_id}
+    owners |= {
+        each.id
+        for each in found.instances.values()
+        if each.mapping_of(found.volume_id or "")
     }
-    for volume_id in sorted(scope.volumes_to_show(found) - volumes.keys()):
-        if volume := gather.volume_if_any(job, volume_id):
-            volumes[volume_id] = volume
-    return replace(found, volumes=volumes)
+    for owner in sorted(filter(None, owners)):
+        if found.instance_id in (None, owner):
+            listed += listing(instance_id=owner)
+    if found.host_name is None:
+        found = _with_instances(job, found, list(filter(None, owners)))
+    return _with_volumes(job, found, listed)
+
+
+def _suspects(job: Job, found: Snapshot) -> Snapshot:
+    """Of a whole cell, only what is not plainly in order."""
+    if scope.is_narrow(found):
+        return _volumes(job, found)
+    listed, nova = list(_unsettled(job)), gather.novas_database(job)
+    instance_ids, volume_ids = sieve.suspects(
+        nova.instances(None),
+        listed,
+        job.cinder.all_volumes(job.call),
+        found.compute_hosts,
+    )
+    found = _with_instances(job, found, instance_ids)
+    return _with_volumes(job, found, listed, volume_ids)
+
+
+def _with_volumes(
+    job: Job,
+    found: Snapshot,
+    listed: list[Attachment],
+    more: Iterable[str] = (),
+) -> Snapshot:
+    read = functools.partial(job.cinder.all_volumes, job.call)
+    wanted = {*scope.volumes(found, listed), *more}
+    volumes = {each.id: each for each in read(ids=sorted(wanted))}
+    for each in list(volumes.values()):  # the other half of a retype
+        if each.migrating:
+            volumes |= {new.id: new for new in read(target_of=each.id)}
+        elif each.target_of and each.target_of not in volumes:
+            volumes |= {old.id: old for old in read(ids=[each.target_of])}
+    for each in volumes.values() if scope.is_narrow(found) else ():
+        # Another instance's half-made attachment may account for it.
+        if each.status != "in-use" and each.id != found.volume_id:
+            listed += job.cinder.all_attachments(job.call, volume_id=each.id)
+    found = replace(found, volumes=volumes)
+    attachments = scope.by_volume(found, listed, wanted | volumes.keys())
+    return replace(found, attachments=attachments)
+
+
+def _hosts_of_attachments(job: Job, found: Snapshot) -> Snapshot:
+    placed = dict(found.attachments)
+    for each, guesses in scope.unplaced(found):
+        volume_id = each.volume_id
+        for host in guesses:
+            listed = job.cinder.attachments(
+                job.call, volume_id, None, other_host=host
+            )
+            if any((a.id, a.host) == (each.id, host) for a in listed):
+                placed[volume_id] = [
+                    replace(a, host=host) if a is each else a
+                    for a in placed[volume_id]
+                ]
+                break
+    return replace(found, attachments=placed)
 
 
 _OF_A_HOST: list[tuple[str, Reader]] = [
@@ -107,15 +222,17 @@ _OF_A_HOST: list[tuple[str, Reader]] = [
     ("store", _instances),
     ("guest", _domains),
     ("cinder", _attached_here),
-    ("host", _host),
-    ("cinder", _attachments),
     ("cinder", _volumes),
     ("store", _other_instances),
+    ("host", _host),
+    ("cinder", _hosts_of_attachments),
     ("store", _other_hosts),
+    ("guest", _capacities),
 ]
 _OF_A_CELL: list[tuple[str, Reader]] = [
-    ("cinder", _attachments),
     ("store", _instances),
+    ("cinder", _suspects),
     ("store", _other_instances),
-    ("cinder", _volumes),
+    ("cinder", _hosts_of_attachments),
+    ("store", _other_hosts),
 ]

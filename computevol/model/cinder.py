@@ -108,6 +108,8 @@ class Volume:
     status: str
     #: Opaque. It changes when Cinder reserves a volume that nobody held.
     revision: str = ""
+    #: In seconds since the epoch.
+    updated_at: float = 0.0
     zone: str | None = None
     volume_type: str | None = None
     multiattach: bool = False
@@ -121,6 +123,16 @@ class Volume:
     migration_status: str | None = None
     #: Only the completed ones, and without connection info.
     attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def migrating(self) -> bool:
+        return self.migration_status in ("starting", "migrating", "completing")
+
+    @property
+    def target_of(self) -> str | None:
+        """The volume that Cinder is migrating to this one."""
+        kind, _, old_id = (self.migration_status or "").partition(":")
+        return old_id if kind == "target" else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -67,6 +67,10 @@ class Silent(Unavailable):
     """A read has not been answered, and is no longer waited for."""
 
 
+class NoLibvirt(Unavailable):
+    """libvirtd has never answered, and may not be on this machine at all."""
+
+
 class Waiting(Unavailable):
     """Nothing is wrong, but somebody else has to act first."""
 

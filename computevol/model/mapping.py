@@ -359,26 +359,3 @@ class Mapping:
             volume_size=volume.size,
             volume_type=volume.type,
         )
-
-
-@dataclass(frozen=True)
-class NovaInstance:
-    """What Nova's database says of an instance."""
-
-    id: str
-    #: None while it is shelved, or not yet scheduled.
-    host: str | None
-    deleted: bool = False
-    #: Why Nova may be at work on it, in words; None if it is not.
-    busy: str | None = None
-    #: Its last volume action that never ended is a detach. Nova does not
-    #: record of which volume.
-    began_detach: bool = False
-    #: One for each volume, however many rows Nova has for it.
-    mappings: tuple[Mapping, ...] = ()
-    #: Pending releases of the exports that its failed attaches may have left.
-    failed_attaches: tuple[Mapping, ...] = ()
-
-    def mapping_of(self, volume_id: str) -> Mapping | None:
-        found = (m for m in self.mappings if m.volume_id == volume_id)
-        return next(found, None)

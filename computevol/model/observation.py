@@ -33,7 +33,6 @@ class Step(enum.Enum):
     PLUG = "plug the disk into the running guest"
     DEFINE = "add the disk to the saved definition"
     COMPLETE = "complete the attachment"
-    ROLL_DETACHING = "set the volume back from detaching to in-use"
     GROW = "show the guest the new size"
 
     COPY = "start to copy the disk"
@@ -191,8 +190,6 @@ class Observation:
     unexported: bool = False
     #: Cinder has refused to reserve the volume for a forced detach.
     reserve_refused: bool = False
-    #: The volume's status, if a repair is to bring it back to ``in-use``.
-    stuck_status: str | None = None
     #: The volume that we were to create.
     new_volume: Fact = Fact.UNKNOWN
     #: Whether a swap's old volume is yet to be released.

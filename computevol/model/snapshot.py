@@ -9,7 +9,8 @@ from computevol.model.cinder import Attachment, ConnectionInfo, Volume
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
 from computevol.model.guest import Domain
 from computevol.model.host import Device, HostPaths, Location
-from computevol.model.mapping import Mapping, NovaInstance
+from computevol.model.mapping import Mapping
+from computevol.model.nova import ComputeHosts, NovaInstance
 
 
 def paths_key(connection: ConnectionInfo, device: Device | None) -> str:
@@ -96,6 +97,12 @@ class Snapshot:
     #: Why each place that could not be read could not.
     unread: abc.Mapping[str, str] = field(default_factory=dict)
 
+    #: In seconds since the epoch.
+    taken_at: float = 0.0
+    #: For how long a change of Nova's, and a job of Cinder's, is left to them.
+    grace_time: float = 600.0
+    stale_time: float = 21600.0
+
     #: This host's mappings.
     mappings: tuple[Mapping, ...] = ()
     #: Other hosts' mappings of the volumes that have attachments to explain.
@@ -103,7 +110,16 @@ class Snapshot:
     #: The instances that Nova knows, deleted ones too.
     instances: abc.Mapping[str, NovaInstance] = field(default_factory=dict)
     domains: abc.Mapping[str, Domain] = field(default_factory=dict)
+    compute_hosts: ComputeHosts = field(default_factory=ComputeHosts)
     host: HostState = HostState()
+    #: The bytes that a guest sees, where that is in doubt, by domain and disk.
+    capacities: abc.Mapping[str, abc.Mapping[str, int]] = field(
+        default_factory=dict
+    )
+    #: The hosts on which each domain runs, if their snapshots were merged.
+    guests_elsewhere: abc.Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )
 
     #: Cinder's URL. None if the credentials do not reach it.
     endpoint: str | None = None
@@ -113,5 +129,6 @@ class Snapshot:
     attachments: abc.Mapping[str, abc.Sequence[Attachment]] = field(
         default_factory=dict
     )
-    #: Those volumes that are stuck, or that a finding may turn on.
+    #: The volumes that matter here. Of a whole cell, only those that are not
+    #: plainly in order.
     volumes: abc.Mapping[str, Volume] = field(default_factory=dict)

@@ -72,5 +72,9 @@ class Remedy(Word):
     RESTORE = "make all four places hold the volume"
     REBUILD = "rebuild the mapping from the guest and Cinder"
     RELEASE = "release the volume"
+    REFRESH = "get a new attachment and new connection info"
+    EXTEND = "show the guest the new size"
+    CLEAR = "leave nothing on this host, and the volume with the instance"
+    CORRECT = "correct what Nova or Cinder has on record"
     #: The finding does not say, so repair looks for itself.
     UNKNOWN = "unknown"

@@ -96,8 +96,6 @@ def to_complete(mapping: Mapping, seen: Observation) -> Attachment | None:
     for attachment in own + to_fence(mapping, seen):
         if attachment.connected and attachment.status != "attached":
             return attachment
-    if seen.stuck_status in ("attaching", "reserved"):
-        return seen.find(mapping.cinder.attachment_id)
     return None
 
 

@@ -117,8 +117,6 @@ def _attach(mapping: Mapping, seen: Observation) -> Step | Veto:
             return Step.DEFINE
     if attachments.to_complete(mapping, seen):
         return Step.COMPLETE
-    if seen.stuck_status == "detaching":
-        return Step.ROLL_DETACHING
     if not swapping:
         return Step.SETTLE
     if guest.copying is None:

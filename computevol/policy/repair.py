@@ -12,8 +12,10 @@ from computevol.model import (
     Mapping,
     NovaInstance,
     Outcome,
+    Remedy,
     State,
     Step,
+    Swap,
     replace,
 )
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
@@ -52,10 +54,10 @@ def select(
 
 
 def _for_a_person(finding: Finding) -> Conflict:
-    said, command = f"{finding.name}: {finding.message}", finding.next_command
-    if command:
-        said += f". A person must choose; the next command is: {command}"
-    return Conflict(said)
+    return Conflict(
+        f"{finding.name}: {finding.message}. A person must choose; the next "
+        f"command is: {finding.next_command}"
+    )
 
 
 def as_it_is_now(finding: Finding, cases: Iterable[Case]) -> Case | None:
@@ -70,9 +72,69 @@ def as_it_is_now(finding: Finding, cases: Iterable[Case]) -> Case | None:
     return found
 
 
-def check_unchanged(finding: Finding, case: Case) -> None:
-    if case.finding.name != finding.name or case.finding.remedy is None:
+def _may_mend(case: Case, *, named: bool) -> bool:
+    here = case.finding.remedy not in (None, Remedy.UNKNOWN)
+    return here and (named or not case.problem.only_if)
+
+
+def check_unchanged(finding: Finding, case: Case, *, named: bool) -> None:
+    """A finding from afar stands for whatever its host finds."""
+    same = (
+        finding.name == case.finding.name or finding.remedy is Remedy.UNKNOWN
+    )
+    if not same:
         raise Conflict(f"it is {case.finding.name} now; run repair again")
+    if not _may_mend(case, named=named):
+        raise _for_a_person(case.finding)
+
+
+def goes_on(
+    done: list[Case], report: Report, left: Case, *, named: bool
+) -> bool:
+    """Naming a volume agrees only to what its own finding has warned of."""
+    first = done[0].problem.only_if
+    agreed = named and left.problem.only_if == first
+    return (
+        report.error is None
+        and _may_mend(left, named=agreed)
+        and all(_sense(left) != _sense(each) for each in done)
+    )
+
+
+def _sense(case: Case) -> object:
+    return case.finding.name, case.finding.volume_id, _words(case)
+
+
+def _words(case: Case) -> str:
+    problem = case.problem
+    said = [str(each) for each in problem.corrections]
+    if problem.remedy is not Remedy.CORRECT:
+        other = f" ({problem.volume_id})" if problem.volume_id else ""
+        said.append(f"{problem.remedy}{other}")
+    return "; ".join(said)
+
+
+def planned(case: Case, report: Report) -> Report:
+    said = report.text
+    if report.outcome is Outcome.PLANNED:
+        steps = "" if said in (None, outcome.NOTHING) else f" ({said})"
+        said = f"{_words(case)}{steps}"
+    return replace(report, message=f"{case.finding.name}: {said}")
+
+
+def ended(done: list[Case], report: Report, left: Case | None) -> Report:
+    """It has worked only if nothing is left, here or on another host."""
+    if report.error:
+        return report
+    said = ". ".join(f"{each.finding.name}: {_words(each)}" for each in done)
+    if left is None:
+        return replace(report, message=said)
+    where = f" on {left.finding.host}" if left.finding.host else ""
+    error = Conflict(
+        f"{said}. What is left is {left.finding.name}: {left.finding.message}."
+        f" Run{where}: {left.finding.next_command}"
+    )
+    return outcome.failed(error, report.mapping)
 
 
 def check_release(case: Case, found: Mapping, guest: GuestView) -> None:
@@ -111,7 +173,10 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
             "must choose; see volume-refresh --fenced"
         )
     found = adoption.adopt(mapping, evidence, mine)
-    if found.disk is None or (mine and not found.matched):
+    # Nova writes a stopped guest's definition anew from its rows.
+    domain = evidence.domain
+    any_disk = mapping.nova and not (domain and domain.running)
+    if not any_disk and (found.disk is None or (mine and not found.matched)):
         raise Conflict(
             "the guest's disk does not match Cinder's connection info, so "
             "a person must choose"
@@ -126,7 +191,13 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
             i for i in mapping.attachment_ids if i != own
         ),
     )
-    return restore(replace(found.mapping, goal=Goal.ATTACHED, cinder=cinder))
+    goal = Goal.ATTACHED if found.disk else Goal.CONNECTED
+    # The row's volume may be the new one of a retype that has yet to end.
+    old_id = (
+        evidence.volume.target_of if evidence.volume and mapping.nova else None
+    )
+    swap = Swap(migrating_volume_id=old_id)
+    return restore(replace(found.mapping, goal=goal, cinder=cinder, swap=swap))
 
 
 def was_futile(end: Ending) -> bool:
@@ -136,14 +207,3 @@ def was_futile(end: Ending) -> bool:
     idle = set(end.steps) <= {Step.SETTLE}
     idle = idle and not end.mapping.cinder.unanswered_create
     return refused and idle and not end.dry_run
-
-
-def described(case: Case, report: Report, *, dry_run: bool) -> Report:
-    name, remedy = case.finding.name, case.finding.remedy
-    said = report.text
-    if report.outcome is Outcome.PLANNED:
-        steps = "" if said == outcome.NOTHING else f" ({said})"
-        said = f"{remedy}{steps}"
-    if dry_run or not said:
-        said = f"{name}: {said or remedy}"
-    return replace(report, message=said)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import abc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from computevol.model import (
@@ -92,6 +92,11 @@ class Cinder(Protocol):
     def roll_detaching(self, call: Call, volume_id: str) -> None:
         """From ``detaching`` back to ``in-use``. Leaves any other status."""
 
+    def reset_status(
+        self, call: Call, volume_id: str, status: str, *, migration: bool
+    ) -> None:
+        """With ``migration``, also mark that as failed. Needs an admin."""
+
     def delete(
         self,
         call: Call,
@@ -147,6 +152,7 @@ class Cinder(Protocol):
         *,
         instance_id: str | None = None,
         volume_id: str | None = None,
+        status: str | None = None,
         here: bool = False,
     ) -> Iterator[Attachment]:
         """Every project's, page by page. Needs an admin.
@@ -156,8 +162,15 @@ class Cinder(Protocol):
         """
 
     def all_volumes(
-        self, call: Call, *, status: str | None = None
+        self,
+        call: Call,
+        *,
+        ids: Sequence[str] | None = None,
+        target_of: str | None = None,
     ) -> Iterator[Volume]:
-        """Every project's, page by page. Needs an admin."""
+        """Every project's, page by page. Needs an admin.
+
+        With ``target_of``: the one that Cinder is migrating that volume to.
+        """
 
     def close(self) -> None: ...

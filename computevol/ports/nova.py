@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from computevol.model import (
+    ComputeHosts,
     Mapping,
     NovaInstance,
+    NovaMigration,
 )
 
 
@@ -20,6 +22,27 @@ class Nova(Protocol):
 
     def instances(self, host: str | None) -> Iterator[NovaInstance]:
         """Those of one host, or of the cell, page by page."""
+
+    def by_id(self, ids: Sequence[str]) -> Iterator[NovaInstance]:
+        """Those that it has, deleted ones too."""
+
+    def archived(self, ids: Sequence[str]) -> Iterator[NovaInstance]:
+        """Those that were deleted and then moved out of its tables."""
+
+    def holders(self, volume_ids: Sequence[str]) -> list[str]:
+        """The instances with a row, or a failed attach, of these volumes."""
+
+    def compute_hosts(self) -> ComputeHosts: ...
+
+    def end_migration(self, migration: NovaMigration, status: str) -> None:
+        """Like the next two, it does nothing if Nova has gone on since."""
+
+    def clear_task(self, instance: NovaInstance) -> None: ...
+
+    def move(
+        self, instance: NovaInstance, migration: NovaMigration, status: str
+    ) -> None:
+        """Record the instance at the migration's destination, and end that."""
 
     def check_writable(self) -> None:
         """Raises unless ``save`` and ``remove`` would be allowed."""

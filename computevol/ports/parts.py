@@ -77,6 +77,8 @@ class Parts:
     zone: str = "nova"
     cross_az_attach: bool = True
     settle_time: float = 300.0
+    grace_time: float = 600.0
+    stale_time: float = 21600.0
     max_repairs: int = 10
     #: How many volumes one call works on at a time.
     max_threads: int = 256

@@ -59,6 +59,8 @@ class VolumeRecord:
     mark: str | None = None
     #: The volume that it is being migrated to.
     migrating_to: str | None = None
+    #: The volume that is being migrated to it.
+    target_of: str | None = None
 
 
 class FakeCinder:
@@ -163,6 +165,7 @@ class FakeCinder:
             multiattach=old.multiattach,
             zone=old.zone,
         )
+        self._volume(old.migrating_to).target_of = old.id
         self._set_status(old, "retyping")
         return old.migrating_to
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from computevol.model import (
@@ -111,6 +111,14 @@ class CinderClient:
         if volume.status == "detaching":
             self._cinder._set_status(volume, "in-use")
 
+    def reset_status(
+        self, call: Call, volume_id: str, status: str, *, migration: bool
+    ) -> None:
+        self.check(call, admin=True)
+        self._cinder.reset_status(volume_id, status)
+        if migration:
+            self._cinder._volume(volume_id).migrating_to = None
+
     def delete(
         self,
         call: Call,
@@ -209,6 +217,7 @@ class CinderClient:
         *,
         instance_id: str | None = None,
         volume_id: str | None = None,
+        status: str | None = None,
         here: bool = False,
     ) -> Iterator[Attachment]:
         self.check(call, admin=True)
@@ -218,21 +227,23 @@ class CinderClient:
                 for each in reversed(self._cinder._attachments.values())
                 if instance_id in (None, each.instance_id)
                 and volume_id in (None, each.volume_id)
+                and status in (None, each.status)
                 and (not here or each.host == self._host)
             ]
         )
 
     def all_volumes(
-        self, call: Call, *, status: str | None = None
+        self,
+        call: Call,
+        *,
+        ids: Sequence[str] | None = None,
+        target_of: str | None = None,
     ) -> Iterator[Volume]:
         self.check(call, admin=True)
-        return iter(
-            [
-                self._show_volume(each)
-                for each in reversed(self._cinder._volumes.values())
-                if status in (None, each.status)
-            ]
-        )
+        known = self._cinder._volumes
+        wanted = reversed(known) if ids is None else ids
+        shown = [self._show_volume(known[i]) for i in wanted if i in known]
+        return (each for each in shown if target_of in (None, each.target_of))
 
     def close(self) -> None:
         """There is no connection to close."""
@@ -271,10 +282,7 @@ class CinderClient:
             return None
         if volume.migrating_to:
             return "migrating"
-        for old in self._cinder._volumes.values():
-            if old.migrating_to == volume.id:
-                return f"target:{old.id}"
-        return None
+        return volume.target_of and f"target:{volume.target_of}"
 
     def _show_volume(self, volume: VolumeRecord) -> Volume:
         storage = volume.storage
@@ -284,6 +292,7 @@ class CinderClient:
             size=storage.size,
             status=volume.status,
             revision=f"{volume.status} {volume.changed}",
+            updated_at=volume.changed,
             zone=volume.zone,
             volume_type=volume.volume_type,
             multiattach=volume.multiattach,

@@ -19,7 +19,8 @@ T = TypeVar("T")
 CHANGES = {
     "store": "add save remove",
     "cinder": "create update complete delete unexport force_detach "
-    "create_volume delete_volume finish_migration roll_detaching",
+    "create_volume delete_volume finish_migration roll_detaching "
+    "reset_status",
     "host": "connect disconnect extend",
     "guest": "plug define undefine unplug resize copy end_copy set_secret "
     "remove_secret",

@@ -12,7 +12,11 @@ from tests.lab.command import HOST
 _ID = "id INTEGER PRIMARY KEY"
 _TABLES = {
     "instances": "uuid VARCHAR(36) UNIQUE, host VARCHAR(255), vm_state TEXT, "
-    "task_state TEXT, launched_at DATETIME, deleted INTEGER",
+    "task_state TEXT, launched_at DATETIME, deleted INTEGER, node TEXT, "
+    "created_at DATETIME, updated_at DATETIME",
+    "shadow_instances": "uuid VARCHAR(36), host VARCHAR(255)",
+    "services": "host VARCHAR(255), `binary` TEXT, forced_down BOOLEAN, "
+    "deleted INTEGER",
     "block_device_mapping": "instance_uuid VARCHAR(36), volume_id "
     "VARCHAR(36), device_name TEXT, disk_bus TEXT, device_type TEXT, "
     "boot_index INTEGER, source_type TEXT, destination_type TEXT, snapshot_id "
@@ -21,11 +25,12 @@ _TABLES = {
     "deleted_at DATETIME, deleted INTEGER, tag TEXT, attachment_id "
     "VARCHAR(36)",
     "migrations": "instance_uuid VARCHAR(36), status TEXT, created_at "
-    "DATETIME, deleted INTEGER",
+    "DATETIME, deleted INTEGER, updated_at DATETIME, migration_type TEXT, "
+    "source_compute TEXT, dest_compute TEXT, dest_node TEXT",
     "instance_actions": "instance_uuid VARCHAR(36), action TEXT, start_time "
     "DATETIME",
     "instance_actions_events": "action_id INTEGER, start_time DATETIME, "
-    "finish_time DATETIME",
+    "finish_time DATETIME, result TEXT",
 }
 _INDEXES = [
     ("block_device_mapping", "instance_uuid"),
@@ -73,8 +78,13 @@ class Cell:
     def instance(self, id=None, **columns):
         id = id or str(uuid.uuid4())
         usual = {"host": HOST, "vm_state": "active", "deleted": 0}
+        usual |= {"launched_at": ago(10**6), "updated_at": ago(0)}
         self.insert("instances", {"uuid": id, **usual, **columns})
         return id
+
+    def service(self, host, *, forced_down=False):
+        row = {"host": host, "binary": "nova-compute", "deleted": 0}
+        self.insert("services", row | {"forced_down": forced_down})
 
     def mapping(self, instance, volume, **columns):
         return self.insert(

@@ -22,12 +22,20 @@ def _parser():
         add("--volume", dest="volume_id")
     add("--dry-run", action="store_true")
     command("volume-refresh", "refresh")("--fenced")
+    command("volume-attach", "attach")
     add = command("volume-detach", "detach")
     add("--attachment", dest="attachment_id")
     add("--fenced")
+    add("--here-only", action="store_true")
     add("--force", action="store_true")
     add("--dry-run", action="store_true")
     return parser
+
+
+def is_a_call(command):
+    """Whether it is one of ours that may change something."""
+    program, verb = command.split()[:2]
+    return program == "computevol" and verb not in ("doctor", "explain")
 
 
 def parse(command):

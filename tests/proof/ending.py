@@ -38,6 +38,10 @@ def come_to_rest(world):
                 break
     world.clock.advance(SETTLE_TIME)
     _clear_away_the_harmed(world)
+    for row in agreement.all_rows(world.cloud):
+        volume = world.cinder._volumes.get(row.volume_id)
+        if volume and row.volume.size not in (None, volume.storage.size):
+            call(row.host, "repair", row.instance_id, volume_id=row.volume_id)
     agreement.check(world.cloud)
 
 

@@ -30,7 +30,7 @@ SHARED = (
     "tests/unit/test_simulation.py"
     "::test_random_histories_do_no_harm_on_shared_hosts"
 )
-FINDINGS = "policy/diagnosis/findings.py"
+FINDINGS = "policy/diagnosis/findings/"
 NEVER = "if False:"
 
 MUTANTS = [
@@ -160,21 +160,23 @@ MUTANTS = [
         SHARED,
     ),
     Mutant(
-        10, "repair releases a stranger's attachment", FINDINGS,
-        "if stranger and (each.here or not each.connected):", NEVER, SHARED,
+        10, "repair releases a stranger's attachment",
+        FINDINGS + "leftovers.py",
+        "if stranger and (each.here is not False or not each.connected):",
+        NEVER, SHARED,
     ),
     Mutant(
         10, "advice without proof is no dry run",
-        "policy/diagnosis/diagnose.py",
+        "policy/diagnosis/wording.py",
         'command += " --dry-run"', "pass", SHARED,
     ),
     Mutant(
-        11, "'detaching' is taken for a detach", FINDINGS,
-        "on_record = instance.began_detach and",
+        11, "'detaching' is taken for a detach", FINDINGS + "guest.py",
+        "on_record = began_detach and",
         "on_record = True or", SHARED,
     ),
     Mutant(
-        11, "a deleted instance is judged as any other", FINDINGS,
+        11, "a deleted instance is judged as any other", FINDINGS + "nova.py",
         "if pair.instance_deleted and has_disk and not asked:", NEVER,
         SHARED,
     ),

@@ -93,6 +93,14 @@ class Database:
         )
         return [self.instance(each) for (each,) in ids.fetchall()]
 
+    def by_id(self, ids):
+        return list(filter(None, map(self.instance, ids)))
+
+    def __getattr__(self, name):
+        if name in ("end_migration", "clear_task", "move"):
+            self._read.clear()
+        return getattr(self._tables, name)
+
     def check_writable(self):
         """It always is."""
 
@@ -112,7 +120,7 @@ class Port:
         self._database, self._gate, self._host = database, gate, host
 
     def __getattr__(self, name):
-        changes = name in ("save", "remove")
+        changes = name in ("save", "remove", "end_migration", "move")
         request = Request(self._host, f"nova.{name}", changes)
         method = getattr(self._database, name)
         return functools.partial(self._gate.call, request, method)

@@ -125,7 +125,10 @@ class Operator:
         self.call("recover")
 
     def repair(self):
-        self.call("repair")
+        word, results = self.call("repair")
+        for each in results if word == "done" else ():
+            name = (each.message or "").partition(":")[0]
+            self.world.counts[f"finding {name}"] += name.count(" ") == 0
 
     def paste(self):
         """Whatever audit says to run is run."""
@@ -137,7 +140,7 @@ class Operator:
         word, findings = self.call("audit", **scope)
         for finding in findings if word == "done" else ():
             self.world.counts[f"finding {finding.name}"] += 1
-            if finding.next_command:
+            if advice.is_a_call(finding.next_command):
                 self.world.counts["commands pasted"] += 1
                 verb, args, options = advice.parse(finding.next_command)
                 self.call(verb, *args, on=finding.host, **options)

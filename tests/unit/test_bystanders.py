@@ -98,7 +98,8 @@ def test_a_swapped_disk_with_no_record_is_neither_taken_nor_cut_off(
         manager.detach(guest.id, new)
 
     (finding,) = manager.audit()
-    assert (finding.name, finding.next_command) == ("unmapped-disk", None)
+    assert finding.name == "unmapped-disk"
+    assert finding.next_command.startswith("echo virsh detach-disk")
     guest.write(new, "still here")
 
 

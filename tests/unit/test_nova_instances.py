@@ -169,8 +169,8 @@ def test_audit_names_details_of_another_host(world):
     world.record(world.guest, volume, old)
     world.guest.stop()
     (finding,) = world.manager.audit()
-    assert finding.name == "connection-mismatch"
-    assert "volume-refresh" in finding.next_command
+    assert (finding.name, finding.host) == ("leftover", THERE)
+    assert "may be running" in finding.message
 
 
 @pytest.mark.parametrize("stopped", [False, True])
@@ -322,10 +322,10 @@ def test_the_cell_names_each_repairs_host(world):
     found = world.manager.audit(all_hosts=True)
     assert [(f.name, f.host, f.next_command.split()[1:]) for f in found] == [
         ("attachment-gone", THERE, ["repair", away.id, "--volume", lost]),
-        ("volume-stuck", None, ["audit", "--volume", stuck]),
+        ("volume-stuck", None, ["repair", "--volume", stuck, "--dry-run"]),
         (
             "unmapped-attachment",
-            "compute-3",
+            None,
             ["volume-detach", deleted.id, left, "--attachment", bare],
         ),
     ]
@@ -380,14 +380,21 @@ def test_a_swap_that_stopped_after_the_pivot(world, retype, protocol):
 
     found = world.manager.audit()
     name = "unfinished-retype" if retype else "unfinished-swap"
-    assert {(f.name, f.next_command) for f in found} == {(name, None)}
+    assert {f.name for f in found} == {name}
     assert f"reads volume {new}" in found[0].message
-    world.manager.repair()
     for volume in (old, new):
         with pytest.raises(Conflict):
             world.manager.detach(world.guest.id, volume, force=True)
     world.guest.write(new, "still here")
-    assert len(world.cell.live()) == 1
+
+    assert [r.error for r in world.manager.repair()] == [None, None]
+    kept, other = (old, new) if retype else (new, old)
+    (row,), (attachment,) = world.cell.live(), world.cinder.attachments(kept)
+    assert (row["volume_id"], row["attachment_id"]) == (kept, attachment.id)
+    assert world.guest.read(kept) == "still here"
+    assert world.cinder.status(kept) == "in-use"
+    assert world.cinder.status(other) == ("deleted" if retype else "available")
+    assert world.findings() == []
 
 
 def test_a_disk_that_nova_has_swapped_is_known_by_its_row(world):

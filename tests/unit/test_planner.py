@@ -140,16 +140,6 @@ def cinders(row):
     return [a + b + old for a in ours for b in others]
 
 
-def statuses(row):
-    """Only a repair is told that the volume is stuck."""
-    repairs = (
-        row.nova
-        and row.state is State.ATTACHING
-        and not row.cinder.extra_attachment_ids
-    )
-    return (None, "detaching") if repairs else (None,)
-
-
 def starts(state, goal, flags):
     usual = new_mapping(
         volume_id="v",
@@ -165,11 +155,10 @@ def starts(state, goal, flags):
     for details in (None, DETAILS):
         row = replace(base, on_host=details or OnHost())
         clean = not details or state in (State.RELEASING, State.RESERVED)
-        for guest, host, listed, status in itertools.product(
+        for guest, host, listed in itertools.product(
             guests(row.swap.old_volume_id),
             (Fact.ABSENT, Fact.PRESENT),
             cinders(row),
-            statuses(row),
         ):
             # Nothing gives a guest a disk without the details being recorded.
             holds = (
@@ -188,7 +177,6 @@ def starts(state, goal, flags):
                 new_volume=Fact.ABSENT,
                 neighbours=Neighbours(),
                 migration=Migration(),
-                stuck_status=status,
             )
             yield row, world
 

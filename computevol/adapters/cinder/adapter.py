@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from computevol.adapters.cinder import parse
@@ -30,6 +31,8 @@ from computevol.model.explanation import Happening
 from computevol.ports import Call
 
 _MARK = "computevol_mapping"
+# Proxies and web servers take a URL of 8 KiB.
+_IDS_IN_A_URL = 100
 
 
 class CinderApi:
@@ -286,6 +289,12 @@ class CinderApi:
     def roll_detaching(self, call: Call, volume_id: str) -> None:
         self._act(call, volume_id, "os-roll_detaching")
 
+    def reset_status(
+        self, call: Call, volume_id: str, status: str, *, migration: bool
+    ) -> None:
+        ended = {"migration_status": "error"} if migration else {}
+        self._act(call, volume_id, "os-reset_status", status=status, **ended)
+
     def unexport(
         self, call: Call, volume_id: str, connector: Mapping[str, Any]
     ) -> None:
@@ -404,6 +413,7 @@ class CinderApi:
         *,
         instance_id: str | None = None,
         volume_id: str | None = None,
+        status: str | None = None,
         here: bool = False,
     ) -> Iterator[Attachment]:
         for each in self._pages(
@@ -412,6 +422,7 @@ class CinderApi:
             "/attachments/detail" if here else "/attachments",
             instance_id=instance_id,
             volume_id=volume_id,
+            attach_status=status,
             attached_host=self._host if here else None,
         ):
             found = parse.attachment(each)
@@ -420,9 +431,21 @@ class CinderApi:
             yield found
 
     def all_volumes(
-        self, call: Call, *, status: str | None = None
+        self,
+        call: Call,
+        *,
+        ids: Sequence[str] | None = None,
+        target_of: str | None = None,
     ) -> Iterator[Volume]:
         who = self._admin(call)
         project = self._project(call, who)
-        for each in self._pages(call, who, "/volumes/detail", status=status):
-            yield parse.volume(each, project, self._host)
+        status = target_of and f"target:{target_of}"
+        # Cinder reads a filter that is a Python list as "any of these".
+        for start in range(0, 1 if ids is None else len(ids), _IDS_IN_A_URL):
+            some = list(ids[start : start + _IDS_IN_A_URL]) if ids else []
+            pages = self._pages(
+                call, who, "/volumes/detail",
+                id=str(some) if some else None, migration_status=status,
+            )  # fmt: skip
+            for each in itertools.islice(pages, len(some) or None):
+                yield parse.volume(each, project, self._host)

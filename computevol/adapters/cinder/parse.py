@@ -7,6 +7,8 @@ import datetime
 from collections.abc import Iterator
 from typing import Any
 
+from oslo_utils import timeutils
+
 from computevol.adapters.cinder.http import not_cinder
 from computevol.model import (
     Attachment,
@@ -42,6 +44,10 @@ def attachment(data: Any) -> Attachment:
     )
 
 
+def _seconds(text: str | None) -> float:
+    return timeutils.parse_isotime(text).timestamp() if text else 0.0
+
+
 @shape()
 def volume(data: Any, project: Project, host: str) -> Volume:
     project_id = data.get("os-vol-tenant-attr:tenant_id") or project.project_id
@@ -52,6 +58,7 @@ def volume(data: Any, project: Project, host: str) -> Volume:
         size=int(data["size"]),
         status=data["status"],
         revision=f"{data['status']} {data.get('updated_at')}",
+        updated_at=_seconds(data.get("updated_at") or data.get("created_at")),
         zone=data.get("availability_zone"),
         volume_type=data.get("volume_type"),
         multiattach=bool(data.get("multiattach")),

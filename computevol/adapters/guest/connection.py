@@ -16,6 +16,7 @@ from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     Conflict,
+    NoLibvirt,
     Unavailable,
 )
 
@@ -156,7 +157,7 @@ class Connection:
                 )
             # One that has answered before is most likely being restarted.
             mendable = self._given is None or callable(self._given)
-            return Unavailable(
+            return (Unavailable if self._has_worked else NoLibvirt)(
                 f"cannot reach libvirt at {self._uri}: {error}; check that it "
                 "runs, and [libvirt] connection_uri",
                 patience=UNTIL_DEADLINE

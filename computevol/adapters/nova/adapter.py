@@ -1,7 +1,8 @@
-"""``ports.Nova``. Only rows of block_device_mapping are ever written."""
+"""``ports.Nova``. Each write is guarded by the values that were read."""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,17 @@ import sqlalchemy as sa
 
 from computevol.adapters.nova import mappings, tables
 from computevol.adapters.nova.database import Database
-from computevol.adapters.nova.reading import Reader
-from computevol.model import Mapping, NovaInstance
-from computevol.model.errors import Stale
+from computevol.adapters.nova.reading import Clock, Reader
+from computevol.model import ComputeHosts, Mapping, NovaInstance, NovaMigration
+from computevol.model.errors import ConfigurationError, Stale
 
 _PAGE = 500
+#: An instance's columns, and the migration's that say where it was going.
+_PLACE = {
+    "host": "dest_compute",
+    "node": "dest_node",
+    "compute_id": "dest_compute_id",
+}
 _WRITTEN = (
     "attachment_id",
     "connection_info",
@@ -32,10 +39,15 @@ def _now() -> datetime.datetime:
 
 class NovaTables:
     def __init__(
-        self, url: str, *, grace_time: float = 600, timeout: float = 10
+        self,
+        url: str,
+        *,
+        grace_time: float = 600,
+        stale_time: float = 21600,
+        timeout: float = 10,
     ) -> None:
         self._database = Database(url, timeout)
-        self._grace = datetime.timedelta(seconds=min(grace_time, 10**9))
+        self._times = (grace_time, stale_time)
 
     @functools.cached_property
     def _tables(self) -> tables.Tables:
@@ -45,23 +57,104 @@ class NovaTables:
         self._database.close()
 
     def instance(self, instance_id: str) -> NovaInstance | None:
-        return next(iter(self._page([instance_id])), None)
+        return next(self.by_id([instance_id]), None)
+
+    def by_id(self, ids: Sequence[str]) -> Iterator[NovaInstance]:
+        for start in range(0, len(ids), _PAGE):
+            yield from self._page(ids[start : start + _PAGE])
 
     def instances(self, host: str | None) -> Iterator[NovaInstance]:
         column = self._tables.instances.c
         query = sa.select(column.uuid).where(column.deleted == 0)
         if host is not None:
             query = query.where(column.host == host)
-        ids = self._database.run(lambda c: c.scalars(query).all())
+        for each in self.by_id([uuid for (uuid,) in self._all(query)]):
+            # MariaDB compares names without regard to case.
+            if not each.deleted and host in (None, each.host):
+                yield each
+
+    def holders(self, volume_ids: Sequence[str]) -> list[str]:
+        column = self._tables.mappings.c
+        query = sa.select(column.instance_uuid).where(
+            column.volume_id.in_(volume_ids),
+            (column.deleted == 0)
+            | (column.connection_info == mappings.FAILED),
+        )
+        return sorted({uuid for (uuid,) in self._all(query)})
+
+    def archived(self, ids: Sequence[str]) -> Iterator[NovaInstance]:
+        table, long_ago = tables.ARCHIVED, Clock(_now(), *self._times).age({})
         for start in range(0, len(ids), _PAGE):
-            for each in self._page(ids[start : start + _PAGE]):
-                # MariaDB compares names without regard to case.
-                if not each.deleted and host in (None, each.host):
-                    yield each
+            some = table.c.uuid.in_(ids[start : start + _PAGE])
+            for uuid, host in self._if_allowed(table.select().where(some)):
+                yield NovaInstance(uuid, host, long_ago, deleted=True)
+
+    def compute_hosts(self) -> ComputeHosts:
+        service, instance = tables.SERVICES.c, self._tables.instances.c
+        found = self._if_allowed(
+            sa.select(service.host, service.forced_down).where(
+                service.binary == "nova-compute", service.deleted == 0
+            )
+        )
+        used = sa.select(instance.host).where(instance.deleted == 0).distinct()
+        return ComputeHosts(
+            frozenset(row[0] for row in found or self._all(used) if row[0]),
+            frozenset(host for host, down in found if down),
+        )
+
+    def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
+        return self._database.run(lambda c: c.execute(query).all())
+
+    def _if_allowed(self, query: sa.Select[Any]) -> Sequence[Any]:
+        with contextlib.suppress(ConfigurationError):
+            return self._all(query)
+        return ()
 
     def _page(self, ids: Sequence[str]) -> list[NovaInstance]:
-        known, young = self._tables, _now() - self._grace
-        return self._database.run(lambda c: Reader(c, known, young).page(ids))
+        known, clock = self._tables, Clock(_now(), *self._times)
+        return self._database.run(lambda c: Reader(c, known, clock).page(ids))
+
+    def end_migration(self, migration: NovaMigration, status: str) -> None:
+        self._database.run(lambda c: self._end(c, migration, status))
+
+    def _end(
+        self, connection: sa.Connection, migration: NovaMigration, status: str
+    ) -> None:
+        table = self._tables.migrations
+        connection.execute(
+            table.update()
+            .where(table.c.id == migration.id)
+            .where(table.c.status == migration.status)
+            .values(status=status)
+        )
+
+    def clear_task(self, instance: NovaInstance) -> None:
+        update = self._as_read(instance).values(task_state=None)
+        self._database.run(lambda c: c.execute(update))
+
+    def move(
+        self, instance: NovaInstance, migration: NovaMigration, status: str
+    ) -> None:
+        table, moves = self._tables.instances, self._tables.migrations
+
+        def work(connection: sa.Connection) -> None:
+            read = moves.select().where(moves.c.id == migration.id)
+            row = connection.execute(read).mappings().one()
+            place = {k: row.get(v) for k, v in _PLACE.items() if k in table.c}
+            update = self._as_read(instance).values(place)
+            if connection.execute(update).rowcount:
+                self._end(connection, migration, status)
+
+        self._database.run(work)
+
+    def _as_read(self, instance: NovaInstance) -> sa.Update:
+        table = self._tables.instances
+        return table.update().where(
+            table.c.uuid == instance.id,
+            table.c.deleted == 0,
+            table.c.host == instance.host,
+            table.c.task_state == instance.task_state,
+        )
 
     def check_writable(self) -> None:
         table = self._tables.mappings
@@ -78,6 +171,8 @@ class NovaTables:
             if row.on_host.connection
             else table.c.connection_info,
             "volume_size": row.volume.size or table.c.volume_size,
+            # After a swap or a retype.
+            **({"volume_id": row.volume_id} if row.volume.former_id else {}),
             "updated_at": _now(),
         }
         update = (

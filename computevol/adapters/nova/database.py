@@ -27,7 +27,7 @@ _MISCONFIGURED = {
     "run as the file's owner",
     Trouble.DENIED: "refuses this account ({why}); check [nova] "
     "database_connection, and that it may SELECT and, for a change, UPDATE "
-    "block_device_mapping",
+    "the table",
     Trouble.DAMAGED: _NOT_NOVAS,
 }
 

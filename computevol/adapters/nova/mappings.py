@@ -44,7 +44,7 @@ def stored(record: Record) -> dict[str, Any]:
 
 
 def last_changed(record: Record) -> datetime.datetime:
-    return record["updated_at"] or record["created_at"] or _LONG_AGO
+    return record.get("updated_at") or record.get("created_at") or _LONG_AGO
 
 
 def to_mapping(records: Sequence[Record], host: str) -> Mapping:

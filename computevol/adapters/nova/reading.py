@@ -13,13 +13,9 @@ import sqlalchemy as sa
 from computevol.adapters.nova import mappings
 from computevol.adapters.nova.mappings import Record
 from computevol.adapters.nova.tables import Tables
-from computevol.model import NovaInstance
+from computevol.model import Age, NovaInstance, NovaMigration, VolumeAction
 
-#: A resize that is 'finished' still waits to be confirmed.
-_OVER = {"confirmed", "reverted", "error", "failed", "completed"}
-_OVER |= {"cancelled", "done"}
-#: In these the domain's disks are not those of the mappings.
-_UNSETTLED = ("building", "rescued", "resized")
+_STARTS = ("start", "reboot", "rebuild", "unshelve", "rescue", "resume")
 _VOLUME_ACTIONS = (
     "attach_volume",
     "detach_volume",
@@ -37,11 +33,27 @@ def _grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
 
 
 @dataclasses.dataclass(frozen=True)
+class Clock:
+    now: datetime.datetime
+    grace_time: float
+    stale_time: float
+
+    def age(self, record: Record) -> Age:
+        when = mappings.last_changed(record)
+        seconds = (self.now - when).total_seconds()
+        return Age(
+            when.replace(tzinfo=datetime.timezone.utc),
+            seconds,
+            past_grace=seconds >= self.grace_time,
+            stale=seconds >= self.stale_time,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
 class Reader:
     connection: sa.Connection
     tables: Tables
-    #: What began after this is still Nova's to finish.
-    young: datetime.datetime
+    clock: Clock
 
     def page(self, ids: Sequence[str]) -> list[NovaInstance]:
         table, moves = self.tables.instances, self.tables.migrations
@@ -52,13 +64,15 @@ class Reader:
             self._all(moves.select().where(moves.c.instance_uuid.in_(ids))),
             "instance_uuid",
         )
-        actions = self._unfinished_actions(ids)
+        actions = _grouped(self._failed_actions(ids), "instance_uuid")
+        started = self._last_starts(list(migrations))
         return [
             self._instance(
                 each,
                 records[each["uuid"]],
                 [m for m in migrations[each["uuid"]] if not m["deleted"]],
-                actions.get(each["uuid"]),
+                actions[each["uuid"]],
+                started.get(each["uuid"]),
             )
             for each in instances
         ]
@@ -81,46 +95,75 @@ class Reader:
             if each["volume_id"] and each["destination_type"] != "local"
         ]
 
-    def _unfinished_actions(self, ids: Sequence[str]) -> dict[str, Record]:
-        """An action has no event until nova-compute has taken it up."""
+    def _failed_actions(self, ids: Sequence[str]) -> Sequence[Record]:
+        """The volume actions that have not ended, or have ended badly. An
+        action has no event until nova-compute takes it up."""
         actions, events = self.tables.actions, self.tables.events
         began = sa.func.coalesce(events.c.start_time, actions.c.start_time)
-        found = self._all(
+        failed = events.c.get("result", sa.null()) == "Error"
+        return self._all(
             sa.select(actions.c.instance_uuid, actions.c.action)
-            .add_columns(began.label("began"))
+            .add_columns(began.label("created_at"), events.c.finish_time)
             .outerjoin_from(
                 actions, events, events.c.action_id == actions.c.id
             )
             .where(
                 actions.c.instance_uuid.in_(ids),
                 actions.c.action.in_(_VOLUME_ACTIONS),
-                events.c.finish_time.is_(None),
+                events.c.finish_time.is_(None) | failed,
             )
-            .order_by("began")
+            .order_by(began)
         )
-        return {each["instance_uuid"]: each for each in found}
+
+    def _last_starts(self, ids: Sequence[str]) -> dict[str, datetime.datetime]:
+        column = self.tables.actions.c
+        query = (
+            sa.select(column.instance_uuid, sa.func.max(column.start_time))
+            .where(column.instance_uuid.in_(ids), column.action.in_(_STARTS))
+            .group_by(column.instance_uuid)
+        )
+        found = self.connection.execute(query) if ids else ()
+        return {each[0]: each[1] for each in found}
 
     def _instance(
         self,
         instance: Record,
         records: list[Record],
         migrations: list[Record],
-        action: Record | None,
+        actions: list[Record],
+        started: datetime.datetime | None,
     ) -> NovaInstance:
-        host, deleted = instance["host"], bool(instance["deleted"])
+        host = instance["host"]
         live = [each for each in records if not each["deleted"]]
         failed = [
             each
             for each in records
             if each["deleted"] and self._stands(each, instance, migrations)
         ]
-        busy = _task(instance, migrations) or self._young(live, action)
+        # An attach writes its row before its action.
+        unfinished = [
+            VolumeAction("attach_volume", self.clock.age(each))
+            for each in live
+            if each["connection_info"] in (None, mappings.FAILED)
+        ] + [
+            VolumeAction(each["action"], self.clock.age(each))
+            for each in actions
+            if not each["finish_time"]
+        ]
         return NovaInstance(
             id=instance["uuid"],
             host=host or None,
-            deleted=deleted,
-            busy=None if deleted else busy,
-            began_detach=bool(action and action["action"] == "detach_volume"),
+            age=self.clock.age(instance),
+            deleted=bool(instance["deleted"]),
+            vm_state=instance["vm_state"],
+            task_state=instance["task_state"],
+            launched=bool(instance["launched_at"]),
+            migrations=tuple(
+                self._migration(each, started)
+                for each in sorted(migrations, key=lambda each: each["id"])
+            ),
+            actions=tuple(unfinished),
+            failed_actions=tuple(sorted({a["action"] for a in actions})),
             mappings=tuple(
                 mappings.to_mapping(some, host or "")
                 for some in _grouped(live, "volume_id").values()
@@ -131,22 +174,18 @@ class Reader:
             ),
         )
 
-    def _young(self, live: list[Record], action: Record | None) -> str | None:
-        # An attach writes its row before its action.
-        work = [
-            (mappings.last_changed(each), "attach_volume")
-            for each in live
-            if each["connection_info"] in (None, mappings.FAILED)
-        ]
-        if action and action["began"]:
-            work.append((action["began"], action["action"]))
-        began, name = max(work, default=(self.young, ""))
-        if began <= self.young:
-            return None
-        left = (began - self.young).total_seconds()
-        return (
-            f"its {name} of {began:%H:%M:%S} UTC has not ended, and is left "
-            f"to Nova for {left:.0f} s more ([nova] grace_time)"
+    def _migration(
+        self, record: Record, started: datetime.datetime | None
+    ) -> NovaMigration:
+        began = record["created_at"]
+        return NovaMigration(
+            record["id"],
+            record["status"],
+            self.clock.age(record),
+            type=record.get("migration_type"),
+            source=record.get("source_compute"),
+            destination=record.get("dest_compute"),
+            restarted=bool(started and began and started > began),
         )
 
     def _stands(
@@ -173,16 +212,3 @@ class Reader:
             and mappings.stored(each)
             for each in later
         )
-
-
-def _task(instance: Record, migrations: list[Record]) -> str | None:
-    if instance["task_state"]:
-        return f"its task_state is {instance['task_state']}"
-    for each in migrations:
-        if each["status"] == "finished":
-            return "its resize or migration is neither confirmed nor reverted"
-        if each["status"] not in _OVER:
-            return f"it has a migration that is {each['status']}"
-    if instance["vm_state"] in _UNSETTLED:
-        return f"it is {instance['vm_state']}"
-    return None

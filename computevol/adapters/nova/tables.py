@@ -16,12 +16,24 @@ _NEEDED = {
     "device_type boot_index source_type destination_type snapshot_id image_id "
     "volume_size delete_on_termination connection_info created_at updated_at "
     "deleted_at deleted",
-    "migrations": "instance_uuid status created_at deleted",
+    "migrations": "id instance_uuid status created_at deleted",
     "instance_actions": "id instance_uuid action start_time",
     "instance_actions_events": "action_id start_time finish_time",
 }
-#: Newton added the first of these, and Pike the second.
-_NEWER = {"block_device_mapping": ("tag", "attachment_id")}
+#: What an older release lacks, or only a repair needs.
+_OPTIONAL = {
+    "instances": "created_at updated_at node compute_id",
+    "block_device_mapping": "tag attachment_id",
+    "migrations": "updated_at migration_type source_compute dest_compute "
+    "dest_node dest_compute_id",
+    "instance_actions_events": "result",
+}
+
+#: An account may have no right to read these, and then loses only a detail.
+SERVICES = sa.table(
+    "services", *map(sa.column, ("host", "binary", "forced_down", "deleted"))
+)
+ARCHIVED = sa.table("shadow_instances", sa.column("uuid"), sa.column("host"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +55,7 @@ def recognise(database: Database) -> Tables:
         names = _NEEDED[name].split()
         if missing := [each for each in names if each not in present]:
             raise database.unrecognised(f"{name} has no {missing[0]}")
-        names += [each for each in _NEWER.get(name, ()) if each in present]
+        names += [n for n in _OPTIONAL.get(name, "").split() if n in present]
         return sa.table(name, *map(_column, names))
 
     return database.run(lambda c: Tables(*(table(c, n) for n in _NEEDED)))

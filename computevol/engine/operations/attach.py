@@ -70,8 +70,7 @@ def _first(
             mapping, evidence.everywhere, asked.moving_from
         )
         if admission.may_have_it(mapping, volume, evidence.domain):
-            listed = gather.attachments(job, mapping)
-            evidence = replace(evidence, attachments=listed)
+            mapping, evidence = gather.of_volume(job, mapping, evidence)
             evidence = gather.for_adoption(job, mapping, evidence)
     mapping, seen = admission.first(asked, mapping, evidence)
     if asked.fenced:

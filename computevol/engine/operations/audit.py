@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from computevol.engine import survey
 from computevol.engine.job import Job, lock_name
-from computevol.model import Finding, Mapping, Snapshot
-from computevol.model.errors import ConfigurationError
+from computevol.model import Finding, Mapping
 from computevol.policy.admission import nova
 from computevol.policy.diagnosis import diagnose
 from computevol.policy.diagnosis.diagnose import Case
@@ -37,32 +36,33 @@ def audit(
     *,
     all_hosts: bool,
 ) -> list[Finding]:
-    if all_hosts and job.parts.nova is None:
-        raise ConfigurationError(
-            "--all-hosts reads Nova's database; set [nova] database_connection"
+    def look() -> list[Case]:
+        seen = survey.snapshots(
+            job, instance_id, volume_id, all_hosts=all_hosts
         )
-    host = None if all_hosts else job.parts.host_name
-    wanted, told = Snapshot(host, instance_id, volume_id), set[str]()
-    cases = _look(job, wanted, told)
+        found = diagnose.merged(seen)
+        for note in found.notes:
+            if note not in told:
+                told.add(note)
+                job.progress(note)
+        return unlocked(job, found.cases)
+
+    told: set[str] = set()
+    cases = look()
     if not all(map(diagnose.is_unreadable, cases)):
-        cases = diagnose.confirmed(cases, _look(job, wanted, told))
+        cases = diagnose.confirmed(cases, look())
     return diagnose.worst_first(cases)
 
 
-def _look(job: Job, wanted: Snapshot, told: set[str]) -> list[Case]:
+def unlocked(job: Job, cases: list[Case]) -> list[Case]:
     """Less the volumes that a running operation has locked."""
-    found = diagnose.diagnose(survey.snapshot(job, wanted))
-    for note in found.notes:
-        if note not in told:
-            told.add(note)
-            job.progress(note)
-    if wanted.host_name is None:
-        return found.cases
     names = [
         lock_name(each.pair.instance_id, each.pair.volume_id)
-        if each.pair
+        if each.pair and not each.pair.from_afar
         else ""
-        for each in found.cases
+        for each in cases
     ]
-    busy = job.parts.locks.held([each for each in names if each])
-    return [case for case, name in zip(found.cases, names) if name not in busy]
+    busy = (
+        job.parts.locks.held(list(filter(None, names))) if any(names) else ()
+    )
+    return [case for case, name in zip(cases, names) if name not in busy]

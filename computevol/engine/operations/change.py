@@ -6,7 +6,7 @@ from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
-from computevol.model import Evidence, Goal, Mapping, replace
+from computevol.model import Evidence, Goal, Mapping
 from computevol.model.errors import ComputeVolError
 from computevol.policy import outcome
 from computevol.policy.admission import change as admission
@@ -107,12 +107,9 @@ def _begin_refresh(
     admission.check_shut_off(evidence.domain)
     project = mapping.volume.project
     job.patiently(lambda: job.cinder.check(job.call, project))
-    volume = gather.volume(job)
-    if volume.encrypted:
+    mapping, evidence = gather.of_volume(job, mapping, evidence, fenced)
+    if evidence.volume and evidence.volume.encrypted:
         job.patiently(lambda: _fetch_key(job))
-    mapping = gather.with_volume(job, mapping, volume)
-    listed = gather.attachments(job, mapping, fenced)
-    evidence = replace(evidence, volume=volume, attachments=listed)
     if adopt:
         evidence = gather.for_adoption(job, mapping, evidence)
         mapping = admission.adopt_for_refresh(mapping, evidence)

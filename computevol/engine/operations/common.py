@@ -47,14 +47,14 @@ def consult_nova(
     job: Job, domain: Domain | None, *, on_any_host: bool = False
 ) -> NovaInstance | None:
     """Nova's record of an instance that we may change. None if not Nova's."""
-    instance = gather.instance(job)
-    nova.check_may_change(
-        job.blank(),
-        domain,
-        instance,
-        has_database=job.parts.nova is not None,
-        on_any_host=on_any_host,
-    )
+    instance, tables = gather.instance(job), job.parts.nova
+    if instance:
+        nova.check_idle(instance, domain)
+    elif domain and domain.nova_owned:
+        hosts = job.patiently(tables.compute_hosts) if tables else None
+        nova.check_known(job.blank(), hosts)
+    if not on_any_host:
+        nova.refuse_if_away(job.blank(), instance)
     return instance
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from computevol.engine import gather, loop
 from computevol.engine.job import Job
-from computevol.engine.operations import common, recover
+from computevol.engine.operations import common, leftovers, recover
 from computevol.engine.run import Run
 from computevol.model import Evidence, Goal, Mapping, Outcome, State, replace
 from computevol.model.errors import (
@@ -27,6 +27,8 @@ from computevol.policy.outcome import Ending, Report
 def detach(asked: DetachRequest, job: Job) -> Report:
     siblings = common.lock_and_authorize(job)
     shared.refuse_mid_swap(job.volume_id, siblings, either=False)
+    if leftovers.are_meant(asked, job, siblings):
+        return leftovers.clear(job, from_running=asked.here_only)
     meant = admission.meant(asked, job.volume_id, siblings)
     ends, replaced = [], False
     for stored in meant:
@@ -76,7 +78,10 @@ def _let_go(
             common.consult_nova(job, guest.domain)
     admission.check_not_root(stored, goal, guest)
     mapping = recover.review(
-        job, stored, named=admission.checks_first(asked, goal)
+        job,
+        stored,
+        named=admission.checks_first(asked, goal),
+        asked=goal is Goal.GONE,
     )
     if mapping is None:
         return None
@@ -103,16 +108,15 @@ def claim(
     """The mapping for a detach that finds none, or else perhaps a warning."""
     unmapped.check_not_an_attachment(job.volume_id, siblings)
     domain = gather.domain(job)
-    evidence = Evidence(
-        domain, common.consult_nova(job, domain), tuple(siblings)
-    )
-    mapping = unmapped.as_nova_has_it(job.blank(), evidence.instance)
+    instance = common.consult_nova(job, domain, on_any_host=True)
+    unmapped.check_may_be_here(asked, job.blank(), instance)
+    evidence = Evidence(domain, instance, tuple(siblings))
+    mapping = unmapped.as_nova_has_it(job.blank(), instance)
     job.lock_export(job.volume_id)
     try:
-        volume = gather.volume(job)
-        mapping = gather.with_volume(job, mapping, volume)
-        listed = gather.attachments(job, mapping, asked.fenced)
-        evidence = replace(evidence, volume=volume, attachments=listed)
+        mapping, evidence = gather.of_volume(
+            job, mapping, evidence, asked.fenced
+        )
     except (NotFound, Unavailable) as error:
         evidence = replace(evidence, trouble=error)
     if unmapped.only_force_clears(mapping, evidence):
@@ -128,7 +132,7 @@ def claim(
     )
     found = unmapped.claim(asked, mapping, evidence)
     if isinstance(found, str) and evidence.trouble and not domain:
-        swapped = job.patiently(lambda: job.guest.look(job.volume_id))
+        swapped = job.patiently(lambda: gather.look(job, job.volume_id))
         unmapped.check_not_a_domain(swapped)
     return found
 

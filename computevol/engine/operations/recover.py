@@ -84,10 +84,13 @@ def call_off(job: Job, stored: Mapping) -> Run:
 
 
 def review(
-    job: Job, stored: Mapping, *, named: bool = False
+    job: Job, stored: Mapping, *, named: bool = False, asked: bool = False
 ) -> Mapping | None:
-    """The mapping as things stand. None if it has a newer attachment."""
-    mapping, asked = _beside_nova(job, stored), job.operation == "detach"
+    """The mapping as things stand. None if it has a newer attachment.
+
+    ``asked``: the caller has just asked for its detach.
+    """
+    mapping = _beside_nova(job, stored, asked)
     if mapping is None:
         return None
     if resume.only_the_guest_can_tell(mapping) and not asked:
@@ -128,7 +131,7 @@ def _is_replaced(job: Job, mapping: Mapping) -> bool:
     return resume.is_replaced(mapping, newer, stored, _guest(job, mapping))
 
 
-def _beside_nova(job: Job, stored: Mapping) -> Mapping | None:
+def _beside_nova(job: Job, stored: Mapping, detaching: bool) -> Mapping | None:
     if stored.nova:
         gather.novas_database(job)
     if not (stored.adopted and job.parts.nova):
@@ -137,8 +140,8 @@ def _beside_nova(job: Job, stored: Mapping) -> Mapping | None:
     instance = common.consult_nova(job, domain, on_any_host=True)
     if instance is None:
         return stored
-    guest, asked = gather.view(job, stored, domain), job.operation == "detach"
-    mapping = nova.revisit(stored, instance, guest, detaching=asked)
+    guest = gather.view(job, stored, domain)
+    mapping = nova.revisit(stored, instance, guest, detaching=detaching)
     if mapping is None:
         return None
     common.check_novas_row_is_writable(job, mapping)

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from computevol.engine import gather, loop, survey
 from computevol.engine.dispatch import Dispatch
 from computevol.engine.job import Job
-from computevol.engine.operations import common, detach, recover
+from computevol.engine.operations import (
+    change,
+    common,
+    detach,
+    leftovers,
+    recover,
+)
 from computevol.engine.run import Run
+from computevol.engine.steps import corrections
 from computevol.model import (
     NOBODY,
     Evidence,
     Finding,
     Goal,
     Mapping,
-    Observation,
     Outcome,
     Remedy,
     Result,
-    Snapshot,
     replace,
 )
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
 from computevol.policy import outcome
 from computevol.policy import repair as policy
+from computevol.policy.admission import change as admission
 from computevol.policy.admission.detach import DetachRequest
-from computevol.policy.diagnosis.diagnose import Case, diagnose
+from computevol.policy.diagnosis.diagnose import Case, merged
 from computevol.policy.outcome import Report
 
 LOG = logging.getLogger(__name__)
@@ -46,45 +52,74 @@ def repair(
         findings, instance_id, volume_id, cap
     ):
         ids = (finding.instance_id or NOBODY, finding.volume_id or NOBODY)
-        tasks.append((*ids, partial(_mend, finding, why_not)))
+        work = partial(_mend, finding, why_not, volume_id is not None)
+        tasks.append((*ids, work))
     return call.each(tasks, in_turn=True)
 
 
-def _look(job: Job, finding: Finding) -> Case | None:
-    wanted = Snapshot(
-        job.parts.host_name, finding.instance_id, finding.volume_id
-    )
-    cases = diagnose(survey.snapshot(job, wanted)).cases
-    return policy.as_it_is_now(finding, cases)
+def _look(
+    job: Job, finding: Finding, volume_ids: Sequence[str]
+) -> Case | None:
+    for volume_id in [finding.volume_id, *volume_ids[1:]]:
+        seen = survey.snapshots(job, finding.instance_id, volume_id)
+        if case := policy.as_it_is_now(finding, merged(seen).cases):
+            return case
+    return None
 
 
 def _mend(
-    finding: Finding, why_not: ComputeVolError | None, job: Job
+    finding: Finding, why_not: ComputeVolError | None, named: bool, job: Job
 ) -> Report:
+    """One thing may hide the next, so go on while this machine can."""
     if why_not:
         return outcome.failed(why_not)
+    volume_ids = [finding.volume_id] if finding.volume_id else []
     job.lock(job.volume_id)
-    case = _look(job, finding)
+    case = _look(job, finding, volume_ids)
     if case is None:
         return Report(Outcome.ALREADY_DONE)
-    policy.check_unchanged(finding, case)
-    report = _REMEDIES[case.finding.remedy](job, case)
-    if not job.dry_run:
-        _log(job, case.finding, report)
-    return policy.described(case, report, dry_run=job.dry_run)
+    policy.check_unchanged(finding, case, named=named)
+    done: list[Case] = []
+    while True:
+        volume_ids = list(dict.fromkeys([*volume_ids, *case.problem.related]))
+        job.places_before = job.places_before or dict(case.finding.places)
+        report = _remedy(job, case, volume_ids)
+        done.append(case)
+        if job.dry_run:
+            return policy.planned(case, report)
+        try:
+            left = _look(job, finding, volume_ids)
+            after = dict(left.finding.places) if left else "agreement"
+        except Unavailable as error:
+            left, after = None, f"unknown ({error})"
+        LOG.info(
+            "repair of %s, instance %s, volume %s: %s; before: %s; after: %s",
+            *(case.finding.name, job.instance_id, case.finding.volume_id),
+            *(report.outcome, dict(case.finding.places), after),
+        )
+        if not (left and policy.goes_on(done, report, left, named=named)):
+            return policy.ended(done, report, left)
+        case = left
 
 
-def _log(job: Job, before: Finding, report: Report) -> None:
-    try:
-        still = _look(job, before)
-        after = dict(still.finding.places) if still else "agreement"
-    except Unavailable as error:
-        after = f"unknown ({error})"
-    LOG.info(
-        "repair of %s, instance %s, volume %s: %s; before: %s; after: %s",
-        *(before.name, job.instance_id, job.volume_id, report.outcome),
-        *(dict(before.places), after),
+def _remedy(job: Job, case: Case, volume_ids: list[str]) -> Report:
+    if len(volume_ids) > 1:
+        job.unlock()  # they are taken in order
+    job.lock(*volume_ids)
+    asked_for = job.volume_id
+    job.volume_id = (
+        case.problem.volume_id or case.finding.volume_id or asked_for
     )
+    try:
+        for each in () if job.dry_run else case.problem.corrections:
+            corrections.make(job, each)
+        if case.problem.remedy is Remedy.CORRECT or (
+            job.dry_run and case.problem.corrections
+        ):
+            return Report(Outcome.PLANNED if job.dry_run else Outcome.DONE)
+        return _REMEDIES[case.problem.remedy](job, case)
+    finally:
+        job.volume_id = asked_for
 
 
 def _finish(job: Job, case: Case) -> Report:
@@ -113,9 +148,10 @@ def _release(job: Job, case: Case) -> Report:
 
 def _restore(job: Job, case: Case) -> Report:
     stored = case.stored
-    seen = Observation(stuck_status=case.problem.stuck_status)
     mapping = policy.restore(stored) if stored else _rebuilt(job)
-    run = Run(job, stored, mapping, seen)
+    if case.problem.remedy is Remedy.EXTEND:
+        mapping = admission.extend(mapping)
+    run = Run(job, stored, mapping)
     end = common.start(run)
     if not (end.error and policy.was_futile(end)):
         return outcome.conclude(end, mapping.goal, outcome.OTHER)
@@ -129,15 +165,11 @@ def _restore(job: Job, case: Case) -> Report:
 
 def _rebuilt(job: Job) -> Mapping:
     domain = gather.domain(job)
-    instance, volume = common.consult_nova(job, domain), gather.volume(job)
-    mapping = policy.to_rebuild(job.blank(), instance)
-    mapping = gather.with_volume(job, mapping, volume)
-    evidence = Evidence(
-        domain,
-        instance,
-        gather.siblings(job),
-        volume=volume,
-        attachments=gather.attachments(job, mapping),
+    instance = common.consult_nova(job, domain)
+    mapping, evidence = gather.of_volume(
+        job,
+        policy.to_rebuild(job.blank(), instance),
+        Evidence(domain, instance, gather.siblings(job)),
     )
     return policy.rebuild(mapping, gather.for_adoption(job, mapping, evidence))
 
@@ -147,4 +179,7 @@ _REMEDIES: dict[Remedy | None, Callable[[Job, Case], Report]] = {
     Remedy.RELEASE: _release,
     Remedy.RESTORE: _restore,
     Remedy.REBUILD: _restore,
+    Remedy.EXTEND: _restore,
+    Remedy.REFRESH: lambda job, _: change.refresh(None, job),
+    Remedy.CLEAR: lambda job, _: leftovers.clear(job),
 }

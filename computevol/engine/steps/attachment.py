@@ -205,7 +205,7 @@ class Complete(Action):
         attachment = attachments.to_complete(mapping, seen)
         assert attachment is not None
         seen = seen.with_attachment(replace(attachment, status="attached"))
-        return mapping, replace(seen, stuck_status=None)
+        return mapping, seen
 
 
 class Retire(InMemory):

@@ -33,7 +33,7 @@ def _disk(disk: Disk | None) -> Disk:
 
 
 def _look(run: Run) -> None:
-    domain = run.guest.look(run.mapping.instance_id)
+    domain = gather.look(run.job, run.mapping.instance_id)
     guest = gather.view(run.job, run.mapping, domain)
     closed = run.seen.closed and not guest.live
     run.seen = replace(run.seen, guest=guest, closed=closed)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from computevol import ports
 from computevol.engine import gather
 from computevol.engine.run import Run
@@ -21,7 +23,7 @@ from computevol.model import (
     Step,
     replace,
 )
-from computevol.model.errors import ConfigurationError, Unavailable
+from computevol.model.errors import ConfigurationError, NoLibvirt, Unavailable
 from computevol.policy import disks, usage
 from computevol.policy.identity import Verdict, verdict
 from computevol.policy.transitions import Change
@@ -175,7 +177,8 @@ class Disconnect(Action):
         stored = run.store.rows(host=mapping.host, volume_id=mapping.volume_id)
         domains = gather.every_domain(run.job)
         if not usage.secret_is_shared(mapping, stored, domains):
-            run.guest.remove_secret(mapping.volume_id)
+            with contextlib.suppress(NoLibvirt):  # this is a controller
+                run.guest.remove_secret(mapping.volume_id)
 
     def _is_ours(self, run: Run) -> bool:
         if not run.mapping.on_host.has_connect:

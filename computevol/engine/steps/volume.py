@@ -74,17 +74,6 @@ class AwaitVolume(Action):
         ), seen
 
 
-class RollDetaching(Action):
-    step = Step.ROLL_DETACHING
-    locks_export = True
-
-    def take(self, run: Run) -> None:
-        run.cinder.roll_detaching(run.call, run.mapping.volume_id)
-
-    def changes(self, mapping: Mapping, seen: Observation) -> Change:
-        return mapping, replace(seen, stuck_status=None)
-
-
 class DeleteVolume(Action):
     step = Step.DELETE_VOLUME
     locks_export = True

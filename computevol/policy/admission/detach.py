@@ -27,6 +27,8 @@ class DetachRequest:
     force: bool = False
     fenced: str | None = None
     forget: bool = False
+    #: Only what this host has, of an instance that Nova has elsewhere.
+    here_only: bool = False
 
 
 def meant(
@@ -85,8 +87,7 @@ def root_disk(*, of_nova: bool = False) -> Conflict:
     if of_nova:
         return Conflict(
             "this is the instance's root disk, without which Nova cannot "
-            "start it; stop the guest and run volume-refresh, or delete the "
-            "instance through Nova"
+            "start it; run audit, or delete the instance through Nova"
         )
     return Conflict(
         "this is the instance's root disk; remove the domain first, and then "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from computevol.model import (
+    ComputeHosts,
     Domain,
     Goal,
     GuestView,
@@ -14,6 +15,7 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import Conflict
+from computevol.policy import instances
 from computevol.policy.identity import bears
 
 _INSTEAD = {
@@ -42,42 +44,46 @@ def _ask(verb: str, like: Mapping) -> str:
     return f"openstack server {verb} volume {ids}"
 
 
-def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
-    """Why Nova may be at work on it. A swap can outlast any grace time."""
-    if domain and any(disk.mirror for disk in domain.live):
-        return instance.busy or "one of its disks is being copied"
-    return instance.busy
+def is_away(instance: NovaInstance | None, host: str) -> bool:
+    """Whether Nova has it on another host than this, or on none."""
+    return bool(instance and not instance.deleted and instance.host != host)
 
 
-def check_may_change(
-    like: Mapping,
-    domain: Domain | None,
-    instance: NovaInstance | None,
-    *,
-    has_database: bool,
-    on_any_host: bool = False,
-) -> None:
-    if instance is None and domain and domain.nova_owned:
-        known = ", but is not in this database," if has_database else ","
+def check_known(like: Mapping, hosts: ComputeHosts | None) -> None:
+    """Of a domain that Nova made, and for which we have found no instance."""
+    if hosts is None or like.host not in hosts.names:
+        known = ", but is not in this database," if hosts else ","
         raise Conflict(
             f"instance {like.instance_id} is Nova's{known} and Nova's record "
             "would be stranded; set [nova] database_connection to the "
             f"database of its cell, or use: {_ask('remove', like)}"
         )
-    if instance and (why := at_work(instance, domain)):
+
+
+def check_idle(instance: NovaInstance, domain: Domain | None) -> None:
+    if why := instances.at_work(instance, domain):
         raise Conflict(
             f"Nova may be at work on the instance: {why}; try again when "
             "that is over"
         )
-    if instance and not on_any_host:
-        _refuse_if_away(like, instance)
+    if state := instances.stuck_in(instance):
+        raise Conflict(
+            f"Nova has left the instance {state}; first run: "
+            + instances.command_to_reset(instance)
+        )
+    if domain and any(each.mirror for each in domain.live):
+        raise Conflict(
+            "one of the instance's disks is being copied, for a swap that has "
+            f"stopped; first run repair {instance.id}"
+        )
 
 
-def _refuse_if_away(like: Mapping, instance: NovaInstance) -> None:
-    if not instance.deleted and instance.host != like.host:
+def refuse_if_away(like: Mapping, instance: NovaInstance | None) -> None:
+    if instance and is_away(instance, like.host):
         raise Conflict(
             f"Nova has the instance on {instance.host}, and this is "
-            f"{like.host}; run the command there"
+            f"{like.host}; run the command there. If that host is down for "
+            f"certain, volume-detach --fenced {instance.host} works here"
             if instance.host
             else "Nova has the instance on no host, as when it is shelved; "
             f"use: {_ask('remove', like)}"
@@ -95,11 +101,17 @@ def revisit(
 
     None if the disk and the device belong to a newer attachment of Nova's.
     """
-    now = instance.mapping_of(mapping.volume_id)
+    now = row_of(mapping, instance)
+    if is_away(instance, mapping.host) and mapping.nova is None:
+        taken = now and {*now.attachment_ids} & {*mapping.attachment_ids}
+        return None if taken else mapping  # it only clears this host
     if now and _is_newer(now, mapping):
         return None
     if now and not instance.deleted:
-        _refuse_if_away(mapping, instance)
+        clearing = mapping.goal is Goal.RESERVED
+        expected = mapping.request.moving_from == instance.host
+        if not expected or (clearing and detaching):
+            refuse_if_away(mapping, instance)
     elif (mapping.nova or instance.deleted) and mapping.goal is not Goal.GONE:
         if guest.live and not detaching:
             raise Conflict(
@@ -109,6 +121,13 @@ def revisit(
         mapping = mapping.letting_go(Goal.GONE)
     # A write of ours to Nova's row may have landed.
     return replace(mapping, nova=now.nova) if now else mapping
+
+
+def row_of(mapping: Mapping, instance: NovaInstance) -> Mapping | None:
+    """After a retype, Cinder renames the volume before we tell Nova."""
+    former = mapping.volume.former_id if mapping.nova else None
+    ids = filter(None, (mapping.volume_id, former))
+    return next(filter(None, map(instance.mapping_of, ids)), None)
 
 
 def _is_newer(now: Mapping, mapping: Mapping) -> bool:

@@ -20,8 +20,8 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import Conflict, InvalidRequest
-from computevol.policy import adoption, attachments, naming
-from computevol.policy.admission import common
+from computevol.policy import adoption, attachments, instances, naming
+from computevol.policy.admission import common, nova
 from computevol.policy.admission.detach import DetachRequest, root_disk
 
 # Cinder names the host of an attachment only once it is completed.
@@ -52,6 +52,23 @@ def as_nova_has_it(blank: Mapping, instance: NovaInstance | None) -> Mapping:
     return blank
 
 
+def check_may_be_here(
+    asked: DetachRequest, blank: Mapping, instance: NovaInstance | None
+) -> None:
+    """Nova's own host must do the detach, unless it has no part in it."""
+    if instance is None or not nova.is_away(instance, blank.host):
+        return
+    row = instance.mapping_of(blank.volume_id)
+    spare = asked.attachment_id not in (
+        None,
+        *(row.attachment_ids if row else ()),
+    )
+    hostless = instance.host is None and instances.never_started(instance)
+    fenced = asked.fenced is not None and asked.fenced == instance.host
+    if not (spare or hostless or fenced):
+        nova.refuse_if_away(blank, instance)
+
+
 def only_force_clears(mapping: Mapping, evidence: Evidence) -> bool:
     """The old API changed the status alone, so there is nothing to delete."""
     volume = evidence.volume
@@ -78,7 +95,7 @@ def claim(
     """The mapping with which to clean up, or else perhaps a warning."""
     named, free = asked.attachment_id, _free(mapping, evidence)
     if named and not _is_current(named, mapping, evidence):
-        return _spare(named, mapping, evidence)
+        return _spare(named, asked.fenced, mapping, evidence)
     here = _connected_here(asked, mapping, evidence)
     any_device = means_any_device(asked, mapping, evidence)
     found = adoption.adopt(mapping, evidence, here, any_device=any_device)
@@ -123,7 +140,9 @@ def _is_current(named: str, mapping: Mapping, evidence: Evidence) -> bool:
     return not newer and any(a.id == named for a in _free(mapping, evidence))
 
 
-def _spare(named: str, mapping: Mapping, evidence: Evidence) -> Mapping | str:
+def _spare(
+    named: str, fenced: str | None, mapping: Mapping, evidence: Evidence
+) -> Mapping | str:
     """The named attachment is not the one that the instance uses here."""
     if evidence.outage:
         raise evidence.outage
@@ -133,10 +152,16 @@ def _spare(named: str, mapping: Mapping, evidence: Evidence) -> Mapping | str:
             f"attachment {named} is gone, or is not this instance's of this "
             "volume on this host; nothing else was touched"
         )
-    if found.connected:
+    if found.here is False and (fenced is None or found.host != fenced):
+        host = found.host or _UNNAMED
+        raise Conflict(
+            f"attachment {named} is on {host}; run the command there, or add "
+            f"--fenced {found.host or 'HOST'} if that host is down for certain"
+        )
+    if found.may_be_here:
         raise Conflict(
             f"attachment {named} is connected, and deleting it could cut off "
-            "the one in use; detach the volume altogether"
+            "the one in use; stop the guest, and run volume-refresh"
         )
     return Mapping(
         mapping.uuid,
@@ -147,7 +172,9 @@ def _spare(named: str, mapping: Mapping, evidence: Evidence) -> Mapping | str:
         State.RELEASING,
         mapping.since,
         volume=VolumeInfo(mapping.volume.project),
-        cinder=InCinder(named),
+        cinder=InCinder(extra_attachment_ids=(named,))
+        if found.connected
+        else InCinder(named),
     )
 
 
@@ -168,7 +195,8 @@ def _is_alive(instance: NovaInstance | None) -> bool:
 
 def _refuse_root_or_guess(found: adoption.Adopted, evidence: Evidence) -> None:
     mapping, of_nova = found.mapping, _is_alive(evidence.instance)
-    if mapping.disk.boot_index == 0 and (found.disk or of_nova):
+    doomed = evidence.instance and instances.never_started(evidence.instance)
+    if mapping.disk.boot_index == 0 and (found.disk or of_nova) and not doomed:
         raise root_disk(of_nova=of_nova)
     if disk := found.unproven:
         why = f" ({evidence.trouble})" if evidence.trouble else ""
@@ -265,6 +293,7 @@ def _to_detach(
     request = replace(
         mapping.request,
         force=mapping.request.force or asked.force,
+        moving_from=asked.fenced,
         fence=common.fence(mapping, asked.fenced, evidence.everywhere),
     )
     mapping = replace(

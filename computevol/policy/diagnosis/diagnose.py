@@ -1,15 +1,17 @@
-"""Running the table of findings over a snapshot, and putting them in words."""
+"""Running the table of findings over snapshots."""
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from computevol.model import Finding, Mapping, Remedy, Snapshot
-from computevol.policy.admission import nova
-from computevol.policy.diagnosis import scope
+from computevol.model import Finding, Mapping, Snapshot, replace
+from computevol.policy import instances, statuses
+from computevol.policy.diagnosis import scope, wording
 from computevol.policy.diagnosis.findings import KINDS
-from computevol.policy.diagnosis.pairs import Pair, Pairs
+from computevol.policy.diagnosis.pair import Pair
+from computevol.policy.diagnosis.pairs import Pairs
 from computevol.policy.diagnosis.problem import RISKS, Kind, Problem
 
 _RANKS = {
@@ -45,7 +47,7 @@ class Case:
 @dataclass(frozen=True)
 class Diagnosis:
     cases: list[Case]
-    #: For each instance that is left to Nova, why.
+    #: For each instance or volume that is left to Nova or Cinder, why.
     notes: list[str]
 
 
@@ -58,13 +60,72 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     notes = []
     kinds = [k for k in KINDS if k.of_pair and (k.from_afar or not afar)]
     for pair in pairs.in_scope():
-        instance = pair.instance
-        domain = snapshot.domains.get(pair.instance_id)
-        if instance and (work := nova.at_work(instance, domain)):
+        instance, volume = pair.instance, pair.volume
+        if instance and (work := instances.at_work(instance, pair.domain)):
             notes.append(f"instance {instance.id} is not judged: {work}")
         elif (pair.mappings or not blind) and (case := _first(kinds, pair)):
-            cases.append(case)
+            cases.append(_in_turn(kinds, case))
+        elif volume and statuses.has_job(volume):
+            notes.append(f"volume {volume.id} is {volume.status} in Cinder")
     return Diagnosis(cases, notes)
+
+
+def _in_turn(kinds: list[Kind], case: Case) -> Case:
+    """Nova is asked to go on only once all of its volumes are whole."""
+    pair = case.pair
+    if pair is None or not case.problem.comes_last:
+        return case
+    for other in filter(None, (_first(kinds, p) for p in pair.siblings)):
+        if not other.problem.comes_last:
+            first = other.finding
+            said = f"its volume {first.volume_id} comes first: {first.message}"
+            waiting = replace(
+                case.finding,
+                message=said,
+                host=first.host,
+                next_command=first.next_command,
+            )
+            return Case(waiting, case.problem, pair)
+    return case
+
+
+def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
+    """Of several hosts and the cell. Each host speaks for itself."""
+    running: dict[str, list[str]] = collections.defaultdict(list)
+    for each in snapshots:
+        for domain in each.domains.values():
+            running[domain.id] += [each.host_name or ""] * domain.running
+    cases: dict[object, Case] = {}
+    notes: list[str] = []
+    for each in sorted(snapshots, key=lambda s: s.host_name is None):
+        others = [s for s in snapshots if s.host_name and s is not each]
+        elsewhere = {
+            domain_id: tuple(h for h in hosts if h != each.host_name)
+            for domain_id, hosts in (running.items() if others else ())
+        }
+        found = diagnose(replace(each, guests_elsewhere=elsewhere))
+        notes += found.notes
+        for case in found.cases:
+            if not any(_speaks_for(other, each, case) for other in others):
+                one = case.finding
+                ids = (one.name, one.instance_id, one.volume_id)
+                what = one.next_command if case.pair else one.message
+                cases.setdefault(
+                    (ids, what, each.host_name and one.host), case
+                )
+    return Diagnosis(list(cases.values()), list(dict.fromkeys(notes)))
+
+
+def _speaks_for(host: Snapshot, seen_in: Snapshot, case: Case) -> bool:
+    """Whether that host's own diagnosis replaces one from further away."""
+    finding, instance = case.finding, case.pair and case.pair.instance
+    meant = finding.host or (instance.host if instance else None)
+    return (
+        meant == host.host_name != seen_in.host_name
+        and not host.unread
+        and host.instance_id in (None, finding.instance_id)
+        and host.volume_id in (None, finding.volume_id)
+    )
 
 
 def _of_no_instance(pairs: Pairs, blind: bool) -> Iterator[Case]:
@@ -94,7 +155,8 @@ def confirmed(first: Sequence[Case], second: Sequence[Case]) -> list[Case]:
 
 
 def is_unreadable(case: Case) -> bool:
-    return case.finding.name == "unreadable"
+    """Whether a whole place is."""
+    return case.finding.name == "unreadable" and case.pair is None
 
 
 def worst_first(cases: Iterable[Case]) -> list[Finding]:
@@ -107,68 +169,4 @@ def worst_first(cases: Iterable[Case]) -> list[Finding]:
 def _case(
     snapshot: Snapshot, kind: Kind, problem: Problem, pair: Pair | None
 ) -> Case:
-    host, said = snapshot.host_name, [kind.meaning, problem.detail]
-    remedy, command = problem.remedy, problem.command
-    if pair and pair.instance and pair.from_afar:
-        # Only the host can tell what a repair would do.
-        host = pair.instance.host
-        remedy = None if command else Remedy.UNKNOWN
-        if problem.for_a_person:
-            remedy = None
-        elif host or pair.instance.deleted:
-            said.append(f"run the command on {host or 'any compute host'}")
-        else:
-            said.append("the instance is on no host, so ask Nova")
-            remedy = command = None
-    if pair and remedy:
-        command = f"repair {pair.instance_id} --volume {pair.volume_id}"
-    if kind.risk == "unknown":
-        said = [problem.detail]
-    elif command is None:
-        said.append("a person must choose")
-    elif problem.only_if:
-        command += " --dry-run"
-        said.append(f"leave out --dry-run only if {problem.only_if}")
-    places = _places(pair) if pair else {}
-    finding = Finding(
-        name=kind.name,
-        instance_id=pair.instance_id if pair else None,
-        volume_id=pair.volume_id if pair else problem.volume_id,
-        host=host,
-        risk=kind.risk,
-        message="; ".join(filter(None, said)) + f". Risk: {RISKS[kind.risk]}",
-        places=places | dict.fromkeys(snapshot.unread, "unknown"),
-        next_command=command and f"computevol {command}",
-        remedy=remedy,
-    )
-    return Case(finding, problem, pair)
-
-
-def _places(pair: Pair) -> dict[str, str]:
-    states = "; ".join(f"{m.state}, goal {m.goal}" for m in pair.mappings)
-    listed = ", ".join(f"{a.id} {a.status}" for a in pair.attachments)
-    status = f"volume {pair.volume.status}; " if pair.volume else ""
-    return {
-        "store": "Nova's row" if pair.from_nova else states or "no row",
-        **({} if pair.from_afar else _guest_and_host(pair)),
-        "cinder": status + (listed or "no attachment"),
-    }
-
-
-def _guest_and_host(pair: Pair) -> dict[str, str]:
-    snapshot, guest, mapping = pair.snapshot, pair.guest, pair.recorded
-    disks = [f"{each.target} (no mapping)" for each in pair.disks[:1]]
-    where = {"live": guest.live, "saved": guest.saved, "image": guest.image}
-    disks += [f"{disk.target} {name}" for name, disk in where.items() if disk]
-    defined = pair.instance_id in snapshot.domains
-    if not (mapping and mapping.on_host.location) or "host" in snapshot.unread:
-        on_host = "nothing known"
-    elif not mapping.on_host.has_connect:
-        on_host = "needs no connection"
-    else:
-        connected = snapshot.host.of(mapping).connected
-        on_host = "connected" if connected else "not connected"
-    return {
-        "guest": ", ".join(disks) or ("no disk" if defined else "no domain"),
-        "host": on_host,
-    }
+    return Case(wording.finding(snapshot, kind, problem, pair), problem, pair)

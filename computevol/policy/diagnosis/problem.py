@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Optional
 
-from computevol.model import Remedy
-from computevol.policy.diagnosis.pairs import Pair, Pairs
+from computevol.model import Age, Remedy
+from computevol.model.corrections import Correction
+from computevol.policy.diagnosis.pair import Pair
+from computevol.policy.diagnosis.pairs import Pairs
 
 #: The worst first.
 RISKS = {
@@ -21,21 +24,33 @@ RISKS = {
 class Problem:
     #: The evidence, in words.
     detail: str = ""
-    #: What repair does. Failing that, ``command`` is what a person runs, less
-    #: the program's name. With neither, a person must choose.
+    #: What repair does, after these corrections.
     remedy: Remedy | None = None
+    corrections: tuple[Correction, ...] = ()
+    #: What a person runs. By default, repair.
     command: str | None = None
-    #: What that person must know, as we cannot prove it. It makes the command
-    #: a dry run.
+    #: What that person must know, as we cannot prove it. The command is then
+    #: printed in a form that changes nothing, and repair acts only when the
+    #: volume is named.
     only_if: str = ""
-    #: Seen from afar, it is known that the host's repair would leave it.
-    for_a_person: bool = False
+    #: Where the command is to run, if not on the instance's host.
+    host: str | None = None
+    #: It needs no host.
+    anywhere: bool = False
+    #: The command has Nova use all of the instance's volumes.
+    comes_last: bool = False
+    #: Of the work that never ended.
+    age: Age | None = None
     #: A detach of this very volume is on record, so repair may unplug.
     detach_on_record: bool = False
-    #: The status from which repair returns the volume to ``in-use``.
-    stuck_status: str | None = None
-    #: The volume, if the problem is of no instance.
+    #: The volume that is meant, if there is no pair or it is not the pair's.
     volume_id: str | None = None
+    #: The volumes of a swap, all of which repair goes on with.
+    related: tuple[str, ...] = ()
+
+
+OfPair = Callable[[Pair], Optional[Problem]]
+OfAll = Callable[[Pairs], Iterable[Problem]]
 
 
 @dataclass(frozen=True)
@@ -46,8 +61,28 @@ class Kind:
     meaning: str
     mends: str
     #: Judges one instance and one volume.
-    of_pair: Callable[[Pair], Problem | None] | None = None
+    of_pair: OfPair | None = None
     #: Judges what belongs to no instance.
-    of_all: Callable[[Pairs], Iterable[Problem]] | None = None
+    of_all: OfAll | None = None
     #: Whether Nova's database and Cinder alone can show it.
     from_afar: bool = False
+
+
+class Table(list[Kind]):
+    def row(
+        self,
+        name: str,
+        risk: str,
+        meaning: str,
+        mends: str,
+        *,
+        of_all: OfAll | None = None,
+        from_afar: bool = False,
+    ) -> Callable[[OfPair], OfPair]:
+        def add(judge: OfPair) -> OfPair:
+            self.append(
+                Kind(name, risk, meaning, mends, judge, of_all, from_afar)
+            )
+            return judge
+
+        return add

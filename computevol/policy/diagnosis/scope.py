@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import datetime
+from collections.abc import Iterable, Iterator
 
 from computevol.model import (
-    STUCK,
+    Age,
     Attachment,
+    Disk,
     Domain,
     Mapping,
     NovaInstance,
     Snapshot,
+    Volume,
     replace,
 )
-from computevol.policy import naming
+from computevol.policy import instances, naming
+
+# Cinder names the host of a half-made attachment only when it is guessed.
+_GUESSES = 20
+
+
+def is_narrow(snapshot: Snapshot) -> bool:
+    return bool(snapshot.instance_id or snapshot.volume_id)
+
+
+def age(snapshot: Snapshot, volume: Volume) -> Age:
+    seconds = snapshot.taken_at - volume.updated_at
+    return Age(
+        datetime.datetime.fromtimestamp(
+            volume.updated_at, datetime.timezone.utc
+        ),
+        seconds,
+        past_grace=seconds >= snapshot.grace_time,
+        stale=seconds >= snapshot.stale_time,
+    )
 
 
 def instances_here(snapshot: Snapshot) -> list[NovaInstance]:
@@ -21,8 +43,7 @@ def instances_here(snapshot: Snapshot) -> list[NovaInstance]:
     return [
         each
         for each in snapshot.instances.values()
-        if snapshot.host_name is None
-        or (each.host == snapshot.host_name and not each.deleted)
+        if snapshot.host_name in (None, each.host)
     ]
 
 
@@ -33,11 +54,13 @@ def local_instances(snapshot: Snapshot) -> set[str | None]:
     return {*snapshot.domains, *novas, *named}
 
 
-def is_this_hosts(snapshot: Snapshot, attachment: Attachment) -> bool:
-    """Whether it is judged here although its instance is not. A reservation
-    is tied to no host, and so only if its volume was named."""
-    named = snapshot.volume_id and not attachment.connected
-    return bool(snapshot.host_name and (attachment.here or named))
+def is_judged_anyway(snapshot: Snapshot, attachment: Attachment) -> bool:
+    """Whether it is judged although its instance is not known here. A
+    reservation is tied to no host, and so only if its volume was named."""
+    named = snapshot.volume_id == attachment.volume_id
+    if snapshot.host_name is None:
+        return named
+    return bool(attachment.here or (named and not attachment.connected))
 
 
 def all_mappings(snapshot: Snapshot) -> list[Mapping]:
@@ -45,44 +68,74 @@ def all_mappings(snapshot: Snapshot) -> list[Mapping]:
     return [*snapshot.mappings, *novas]
 
 
-def failed_attaches(snapshot: Snapshot) -> set[str]:
-    """The volumes of which it matters whether they still exist."""
-    return {
-        mapping.volume_id
-        for instance in instances_here(snapshot)
-        if snapshot.instance_id in (None, instance.id)
-        for mapping in instance.failed_attaches
-        if snapshot.volume_id in (None, mapping.volume_id)
-    }
-
-
-def volumes(snapshot: Snapshot) -> set[str]:
-    """Those that the host has any trace of."""
-    disks = (d for domain in snapshot.domains.values() for d in domain.disks)
-    return {
-        *(each.volume_id for each in all_mappings(snapshot)),
-        *(each.volume_id for each in snapshot.attached_here),
-        *filter(None, map(naming.volume_named_by, disks)),
-        *failed_attaches(snapshot),
-        *snapshot.attachments,
-    }
+def volumes(snapshot: Snapshot, listed: Iterable[Attachment]) -> set[str]:
+    """Those that there is any trace of, for the instance if one is named."""
+    local = local_instances(snapshot)
+    failed = (m for i in instances_here(snapshot) for m in i.failed_attaches)
+    traces: list[tuple[str | None, str | None]] = [
+        (each.instance_id, each.volume_id)
+        for some in (all_mappings(snapshot), failed, snapshot.attached_here)
+        for each in some
+    ]
+    traces += [
+        (a.instance_id, a.volume_id) for a in listed if a.instance_id in local
+    ]
+    traces += [
+        (domain.id, named)
+        for domain in snapshot.domains.values()
+        for disk in domain.disks
+        for named in (
+            naming.volume_named_by(disk),
+            naming.volume_in(disk.source),
+        )
+    ]
+    found = [v for i, v in traces if snapshot.instance_id in (None, i)]
+    return set(filter(None, [*found, snapshot.volume_id]))
 
 
 def by_volume(
-    snapshot: Snapshot, listed: Iterable[Attachment]
+    snapshot: Snapshot, listed: Iterable[Attachment], wanted: set[str]
 ) -> dict[str, list[Attachment]]:
-    """Those of the cloud's attachments that matter here, each with its host
-    and connection info if that is this one."""
-    everything = snapshot.volume_id or snapshot.host_name is None
-    local, wanted = local_instances(snapshot), volumes(snapshot)
+    """The wanted volumes' attachments, each with its host if that is known,
+    and with its connection info if that host is this one."""
+    completed = (a for v in snapshot.volumes.values() for a in v.attachments)
     here = {each.id: each for each in snapshot.attached_here}
     found: dict[str, list[Attachment]] = {}
-    for each in listed:
-        if everything or each.instance_id in local or each.volume_id in wanted:
-            if each.connected and snapshot.host_name:
-                each = here.get(each.id) or replace(each, here=False)
+    for each in {
+        a.id: a for a in (*here.values(), *listed, *completed)
+    }.values():
+        if each.id in here:
+            each = replace(here[each.id], status=each.status)
+        elif each.connected:
+            each = replace(each, here=False if snapshot.host_name else None)
+        if each.volume_id in wanted:
             found.setdefault(each.volume_id, []).append(each)
     return found
+
+
+def all_attachments(snapshot: Snapshot) -> Iterator[Attachment]:
+    return (a for listed in snapshot.attachments.values() for a in listed)
+
+
+def unplaced(snapshot: Snapshot) -> Iterator[tuple[Attachment, list[str]]]:
+    """Nova's half-made attachments elsewhere, with the hosts to ask about."""
+    for each in all_attachments(snapshot):
+        instance = snapshot.instances.get(each.instance_id or "")
+        if (
+            each.status in ("reserved", "attached")
+            or each.host
+            or not instance
+        ):
+            continue
+        if not instances.at_work(instance, None):
+            moves = instance.migrations[::-1]
+            ends = [h for m in moves for h in (m.destination, m.source)]
+            hosts = [
+                instance.host,
+                *ends,
+                *sorted(snapshot.compute_hosts.names),
+            ]
+            yield each, list(dict.fromkeys(filter(None, hosts)))[:_GUESSES]
 
 
 def unexplained(snapshot: Snapshot) -> set[str]:
@@ -93,82 +146,61 @@ def unexplained(snapshot: Snapshot) -> set[str]:
     }
     return {
         each.volume_id
-        for listed in snapshot.attachments.values()
-        for each in listed
+        for each in all_attachments(snapshot)
         if each.id not in held and each.instance_id
-        if each.instance_id in local or is_this_hosts(snapshot, each)
+        if each.instance_id in local or is_judged_anyway(snapshot, each)
     }
 
 
-def statuses_to_list(snapshot: Snapshot) -> Iterable[str | None]:
-    """None: all volumes, as it matters whether some exist, or are shared."""
-    if snapshot.volume_id:
-        return ()
-    if snapshot.host_name is None:
-        return STUCK
-    if _is_in_doubt(snapshot):
-        return [None]
-    return STUCK if volumes(snapshot) else ()
+def instances_to_look_up(snapshot: Snapshot) -> list[str]:
+    """What looks orphaned may be deleted, or on another host."""
+    owners = {each.instance_id for each in all_attachments(snapshot)}
+    owners |= {*snapshot.domains, *(m.instance_id for m in snapshot.mappings)}
+    return sorted(set(filter(None, owners)) - snapshot.instances.keys())
 
 
-def volumes_to_show(snapshot: Snapshot) -> set[str]:
-    """Those that are read one by one, as the lists may lack them."""
-    if snapshot.volume_id:
-        return {snapshot.volume_id}
-    found = failed_attaches(snapshot)
-    for listed in () if snapshot.host_name else snapshot.attachments.values():
-        for each in listed:
-            # It may be the new volume of a retype.
-            instance = snapshot.instances.get(each.instance_id or "")
-            if instance and instance.mappings and each.connected:
-                if not instance.mapping_of(each.volume_id):
-                    found.add(each.volume_id)
-    return found
+def disks_to_measure(snapshot: Snapshot) -> Iterator[tuple[str, Disk]]:
+    """Measuring takes QEMU's time, so only where an extend may be missing."""
+    for mapping in all_mappings(snapshot):
+        volume = snapshot.volumes.get(mapping.volume_id)
+        domain = snapshot.domains.get(mapping.instance_id)
+        instance = snapshot.instances.get(mapping.instance_id)
+        if not (volume and domain and mapping.at_rest):
+            continue
+        failed = instance and "extend_volume" in instance.failed_actions
+        if failed or (mapping.volume.size or volume.size) < volume.size:
+            for disk in domain.live:
+                if naming.device_name(disk.target) == mapping.disk.device_name:
+                    yield domain.id, disk
 
 
-def _is_in_doubt(snapshot: Snapshot) -> bool:
-    mappings = [m for m in all_mappings(snapshot) if not m.release_pending]
-    for mapping in mappings:
-        listed = snapshot.attachments.get(mapping.volume_id, ())
-        if mapping.cinder.attachment_id not in {each.id for each in listed}:
-            return True
-        holders = {each.instance_id for each in listed}
-        if len(holders) > 1 and not mapping.volume.multiattach:
-            return True
-    mapped = {(each.instance_id, each.volume_id) for each in mappings}
-    names = {(each.instance_id, each.disk.device_name) for each in mappings}
-    return any(
-        (each.instance_id, each.volume_id) not in mapped
-        for each in snapshot.attached_here
-        if each.instance_id in snapshot.domains
-    ) or any(
-        (domain.id, naming.device_name(disk.target)) not in names
-        for domain in snapshot.domains.values()
-        for disk in domain.disks
-        if naming.volume_named_by(disk)
+def reaches_further(snapshot: Snapshot) -> bool:
+    """Whether what was named has a part on another host, or on none."""
+    named = [
+        each.instance_id
+        for each in all_attachments(snapshot)
+        if each.volume_id == snapshot.volume_id and each.connected
+        if not (each.here or each.instance_id in snapshot.instances)
+    ]
+    owners = {
+        each.instance_id
+        for each in all_attachments(snapshot)
+        if each.volume_id == snapshot.volume_id
+    }
+    return bool(named) or any(
+        each.host != snapshot.host_name
+        for each in snapshot.instances.values()
+        if each.id == snapshot.instance_id
+        or each.id in owners
+        or each.mapping_of(snapshot.volume_id or "")
     )
 
 
-def instances_to_look_up(snapshot: Snapshot) -> set[str]:
-    """What looks orphaned may be deleted, or on another host."""
-    if snapshot.host_name is None and snapshot.instance_id:
-        return {snapshot.instance_id}
-    owners = {
-        each.instance_id
-        for listed in snapshot.attachments.values()
-        for each in listed
-        if each.instance_id == snapshot.instance_id
-        or snapshot.host_name is None
-        or is_this_hosts(snapshot, each)
-    }
-    owners |= {*snapshot.domains, *(m.instance_id for m in snapshot.mappings)}
-    return set(filter(None, owners)) - snapshot.instances.keys()
-
-
 def domain_of_another_cell(snapshot: Snapshot) -> Domain | None:
-    """One that Nova made, and that is not in the database that we read."""
+    """One that Nova made, if the database that we read is not this host's."""
+    ours = snapshot.host_name in snapshot.compute_hosts.names
     for domain in (
-        () if "store" in snapshot.unread else snapshot.domains.values()
+        () if ours or "store" in snapshot.unread else snapshot.domains.values()
     ):
         if domain.nova_owned and domain.id not in snapshot.instances:
             if snapshot.instance_id in (None, domain.id):

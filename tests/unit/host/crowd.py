@@ -16,6 +16,7 @@ from computevol.model import (
     OnHost,
     Source,
     State,
+    Volume,
 )
 from computevol.testing import FakeCloud
 from tests.mappings import new_mapping
@@ -105,10 +106,17 @@ def crowded_host(folder, count, protocol="iscsi"):
         Domain(id=id, name=id, live=tuple(d), saved=tuple(d), **running)
         for id, d in disks.items()
     ]
+    project = parts.cinder.check(None)
+    volumes = [
+        Volume(each.volume_id, project, 1, "in-use", attachments=(each,))
+        for each in attachments
+    ]
     cinder = types.SimpleNamespace(
-        all_attachments=lambda call, **filters: attachments,
+        all_attachments=lambda call, status=None, **_: (
+            () if status else attachments
+        ),
         check=parts.cinder.check,
-        all_volumes=lambda call, status: (),
+        all_volumes=lambda call, ids: volumes,
     )
     guest = types.SimpleNamespace(domains=lambda: domains)
     return VolumeManager(

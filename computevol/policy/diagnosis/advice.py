@@ -1,0 +1,96 @@
+"""The ways out that several findings share."""
+
+from __future__ import annotations
+
+from computevol.model import Attachment, Remedy, replace
+from computevol.model.corrections import Correction
+from computevol.policy import statuses
+from computevol.policy.diagnosis.pair import Pair
+from computevol.policy.diagnosis.problem import Problem
+
+NOBODY_USES = "no other cell or service, such as Zun or cinder-backup, uses it"
+
+
+def command(verb: str, pair: Pair, *flags: str) -> str:
+    ids = (pair.instance_id, pair.volume_id)
+    return " ".join(("computevol", verb, *ids, *flags))
+
+
+def detach(pair: Pair, detail: str, *flags: str) -> Problem:
+    """Only a person takes a disk from a running guest."""
+    running = pair.disks or pair.guest.uses
+    return Problem(
+        detail,
+        command=command("volume-detach", pair, *flags),
+        only_if="the running guest is to lose the disk" if running else "",
+    )
+
+
+def detach_one(pair: Pair, attachment: Attachment, detail: str) -> Problem:
+    named = command("volume-detach", pair, "--attachment", attachment.id)
+    return Problem(detail, command=named, anywhere=not attachment.connected)
+
+
+def detach_fenced(pair: Pair, host: str, *flags: str) -> Problem:
+    return Problem(
+        f"{host} is forced down",
+        command=command("volume-detach", pair, *flags, "--fenced", host),
+        anywhere=True,
+    )
+
+
+def correct(detail: str, *corrections: Correction) -> Problem:
+    return Problem(detail, Remedy.CORRECT, corrections)
+
+
+def restore(
+    pair: Pair, detail: str = "", remedy: Remedy = Remedy.RESTORE
+) -> Problem:
+    """Cinder makes no attachment while the volume's status is wrong."""
+    volume, listed = pair.volume, pair.all_attachments
+    if not (volume and pair.wrong_status):
+        return Problem(detail, remedy)
+    return Problem(detail, remedy, (statuses.correction(volume, listed),))
+
+
+def refresh(pair: Pair, detail: str = "") -> Problem:
+    """A guest gets new connection info only while it is shut off."""
+    domain = pair.guest.domain
+    if domain and (domain.running or domain.suspended):
+        return stop(pair, detail)
+    found = restore(pair, detail, Remedy.REFRESH)
+    if found.corrections:
+        return found
+    return replace(found, command=command("volume-refresh", pair))
+
+
+def stop(pair: Pair, detail: str) -> Problem:
+    how = "openstack server stop" if pair.from_nova else "virsh shutdown"
+    return Problem(
+        "; ".join(filter(None, (detail, "stop the guest, and audit again"))),
+        command=f"{how} {pair.instance_id}",
+        only_if="the guest may be stopped",
+    )
+
+
+def other_host(pair: Pair, attachment: Attachment) -> Problem:
+    """Only that host can tell whether a guest uses the attachment."""
+    host, row = attachment.host, pair.row
+    if host is None or host not in pair.snapshot.compute_hosts.forced_down:
+        return Problem(
+            f"attachment {attachment.id} is on another host, where the guest "
+            "may be running; do not start it before that is settled",
+            command=f"computevol repair {pair.instance_id} "
+            f"--volume {pair.volume_id}",
+            host=host or "the host that has it",
+        )
+    if not (row and attachment.id in row.attachment_ids):
+        return detach_fenced(pair, host, "--attachment", attachment.id)
+    if pair.guest.uses:
+        return stop(pair, f"its attachment is on {host}, which is forced down")
+    if not pair.host_is_up:
+        return detach_fenced(pair, host)
+    return Problem(
+        f"its attachment is on {host}, which is forced down",
+        command=command("volume-refresh", pair, "--fenced", host),
+    )

@@ -1,0 +1,181 @@
+"""Work of Nova's that never ended, and instances in the wrong place."""
+
+from __future__ import annotations
+
+from computevol.model import Goal, Remedy, replace
+from computevol.model.corrections import ClearTask, EndMigration, MoveInstance
+from computevol.policy import instances
+from computevol.policy.diagnosis import advice
+from computevol.policy.diagnosis.pair import Pair
+from computevol.policy.diagnosis.problem import Problem, Table
+
+KINDS = Table()
+
+
+@KINDS.row(
+    "stale-task",
+    "stuck",
+    "Nova began a task on the instance long ago, and refuses all else",
+    "Reset the instance's state through Nova, and audit again.",
+    from_afar=True,
+)
+def stale_task(pair: Pair) -> Problem | None:
+    instance = pair.instance
+    if instance is None or not (state := instances.stuck_in(instance)):
+        return None
+    found = Problem(
+        f"it is {state}", command=instances.command_to_reset(instance)
+    )
+    if instance.host is None and instance.vm_state == "shelved_offloaded":
+        # After a reset, Nova would neither start nor unshelve it.
+        found = advice.correct(found.detail, ClearTask(instance))
+    return replace(found, age=instance.age, anywhere=True)
+
+
+@KINDS.row(
+    "guest-moved",
+    "data",
+    "a migration or an evacuation has brought the guest here, and Nova still "
+    "names the old host, where it could start a second one",
+    "repair, on the new host, corrects Nova's record.",
+)
+def guest_moved(pair: Pair) -> Problem | None:
+    instance, domain, snapshot = pair.instance, pair.domain, pair.snapshot
+    if not (pair.instance_is_away and instance and instance.migrations):
+        return None
+    move = instance.migrations[-1]
+    here = {each.id for each in snapshot.attached_here}
+    if not (
+        (move.source, move.destination) == (instance.host, snapshot.host_name)
+        and move.type in ("live-migration", "evacuation")
+        and (domain and domain.persistent)
+        and any(here & {*row.attachment_ids} for row in instance.mappings)
+    ) or instance.host in snapshot.guests_elsewhere.get(instance.id, ()):
+        return None
+    down = instance.host in snapshot.compute_hosts.forced_down
+    left = down or (move.type == "live-migration" and not move.restarted)
+    if not domain.running and move.type == "evacuation":
+        return None  # it has never run here
+    status = instances.last_status(move.destination, move)
+    found = advice.correct(
+        f"that is {instance.host}", MoveInstance(move, status, instance)
+    )
+    doubt = f"{instance.host} does not run the guest"
+    return found if left and domain.running else replace(found, only_if=doubt)
+
+
+@KINDS.row(
+    "stale-migration",
+    "stuck",
+    "a migration of the instance has died, and Nova's record of it is open",
+    "repair closes the record, from any machine.",
+    from_afar=True,
+)
+def stale_migration(pair: Pair) -> Problem | None:
+    if not (pair.instance and pair.instance_is_novas):
+        return None
+    if not (dead := instances.open_migrations(pair.instance)):
+        return None
+    host = pair.instance.host
+    found = advice.correct(
+        f"it is {dead[-1].status}",
+        *(EndMigration(m, instances.last_status(host, m)) for m in dead),
+    )
+    return replace(found, age=dead[-1].age, anywhere=not pair.host_is_up)
+
+
+@KINDS.row(
+    "stray-guest",
+    "data",
+    "a guest runs here with the volume, and Nova has the instance elsewhere",
+    "Destroy the domain, or detach with --here-only.",
+)
+def stray_guest(pair: Pair) -> Problem | None:
+    domain, instance = pair.domain, pair.instance
+    runs = domain and (domain.running or domain.suspended)
+    if not (instance and pair.instance_is_away and runs and pair.disks):
+        return None
+    return Problem(
+        f"that is {instance.host or 'no host'}; virsh destroy stops this one",
+        command=advice.command("volume-detach", pair, "--here-only"),
+        only_if="this is not the guest that is in use",
+    )
+
+
+@KINDS.row(
+    "leftover",
+    "stuck",
+    "a move or a shelve has left an attachment or a disk on a host that the "
+    "instance is not on",
+    "repair, on that host, removes both. The instance keeps the volume.",
+    from_afar=True,
+)
+def leftover(pair: Pair) -> Problem | None:
+    if not pair.instance_is_novas or pair.snapshot.unread:
+        return None
+    if pair.mappings and not pair.from_nova:
+        return None  # our own request comes first
+    if pair.instance_is_away:
+        here = [each.id for each in pair.attachments if each.here]
+        here += [each.target for each in pair.disks]
+        detail = f"this host has {' and '.join(dict.fromkeys(here))}"
+        return Problem(detail, Remedy.CLEAR) if here else None
+    if pair.elsewhere and (pair.from_afar or pair.domain or not pair.row):
+        return advice.other_host(pair, pair.elsewhere)
+    return None
+
+
+@KINDS.row(
+    "failed-build",
+    "stuck",
+    "the instance has never started, so Nova never will, and has a row for "
+    "the volume",
+    "repair releases the volume. If Nova made it for the instance, delete "
+    "the instance.",
+    from_afar=True,
+)
+def failed_build(pair: Pair) -> Problem | None:
+    instance, row = pair.instance, pair.mapping
+    if not (instance and row and pair.from_nova) or pair.guest.uses:
+        return None
+    if not instances.never_started(instance):
+        return None
+    if pair.elsewhere:
+        return advice.other_host(pair, pair.elsewhere)
+    if row.origin.source_type != "volume" and row.volume.delete_on_termination:
+        return Problem(
+            command=f"openstack server delete {instance.id}",
+            only_if="the instance and the volumes made for it are to go",
+            anywhere=True,
+        )
+    if pair.host_is_down:
+        return advice.detach_fenced(pair, row.host)
+    return Problem(remedy=Remedy.RELEASE, anywhere=instance.host is None)
+
+
+@KINDS.row(
+    "guest-outlived-instance",
+    "data",
+    "Nova has deleted the instance, and its domain still has the volume",
+    "Start nova-compute, or destroy the domain. repair leaves it.",
+)
+def guest_outlived_instance(pair: Pair) -> Problem | None:
+    has_disk = pair.disks or pair.guest.names_disk
+    asked = pair.mappings and all(m.goal is Goal.GONE for m in pair.mappings)
+    if pair.instance_deleted and has_disk and not asked:
+        detail = "nova-compute destroys such a domain when it runs again"
+        return advice.detach(pair, detail)
+    return None
+
+
+@KINDS.row(
+    "unknown-domain",
+    "data",
+    "a domain that Nova made has the volume, and Nova has no such instance",
+    "Destroy the domain, or detach the volume.",
+)
+def unknown_domain(pair: Pair) -> Problem | None:
+    novas = pair.domain is not None and pair.domain.nova_owned
+    if novas and pair.disks and pair.unmapped and pair.instance is None:
+        return advice.detach(pair, "its records may have been purged")
+    return None

@@ -1,0 +1,169 @@
+"""Swaps and retypes that Nova has left half done.
+
+The disk's real source decides whether one is finished or undone. Each function
+gives only the next thing to do, and repair looks again after it.
+"""
+
+from __future__ import annotations
+
+from computevol.model import (
+    Device,
+    InCinder,
+    OnHost,
+    Remedy,
+    Source,
+    Volume,
+    replace,
+)
+from computevol.model.corrections import (
+    AbortCopy,
+    AttachAgain,
+    FailRetype,
+    SaveRow,
+)
+from computevol.policy import statuses
+from computevol.policy.diagnosis import advice
+from computevol.policy.diagnosis.pair import Pair, Pivot
+from computevol.policy.diagnosis.problem import Problem, Table
+
+KINDS = Table()
+_MENDS = (
+    "repair finishes it if the guest has been switched to the new volume, "
+    "and undoes it if not."
+)
+
+
+@KINDS.row(
+    "unfinished-retype",
+    "data",
+    "Cinder's retype or migration of the volume has stopped half way",
+    _MENDS,
+    from_afar=True,
+)
+def unfinished_retype(pair: Pair) -> Problem | None:
+    volume, volumes = pair.volume, pair.snapshot.volumes.values()
+    if not (volume and pair.instance_is_novas) or pair.snapshot.unread:
+        return None
+    if pair.instance_is_away or (pair.mappings and not pair.from_nova):
+        return None
+    old_id = volume.target_of or (volume.id if volume.migrating else None)
+    if old_id is None:
+        return None
+    old = pair.beside(old_id)
+    new = next((each for each in volumes if each.target_of == old_id), None)
+    if new is None:
+        return None  # only the status is left
+    if pair.pivot:
+        return _point_row(pair, pair.pivot)
+    recorded = pair.beside(new.id).from_nova
+    if not (recorded or (old.from_nova and _has_died(old, new))):
+        return None
+    if pair.from_afar:
+        return Problem(
+            f"the guest may read volume {new.id} and have its latest data "
+            "there; only its host can tell"
+        )
+    found = _finish(old, new) if recorded else _undo(old, new)
+    return replace(found, related=(old_id, new.id))
+
+
+def _has_died(old: Pair, new: Volume) -> bool:
+    """Until Nova has been called, Cinder may take long over the new volume."""
+    snapshot = old.snapshot
+    called = old.beside(new.id).attachments
+    patience = snapshot.grace_time if called else snapshot.stale_time
+    return snapshot.taken_at - new.updated_at >= patience or (
+        old.from_afar and any(each.status == "attached" for each in called)
+    )
+
+
+def _finish(old: Pair, new: Volume) -> Problem:
+    detail = f"the guest and Nova have volume {new.id}, and Cinder is not told"
+    if old.attachments:
+        return Problem(detail, Remedy.RELEASE, volume_id=old.volume_id)
+    return Problem(detail, Remedy.RESTORE, volume_id=new.id)
+
+
+def _undo(old: Pair, new: Volume) -> Problem:
+    detail = f"the guest has not been switched to volume {new.id}"
+    if found := _abort_copy(old):
+        return found
+    if old.beside(new.id).attachments:
+        found = Problem(detail, Remedy.RELEASE, volume_id=new.id)
+    elif old.volume and not old.volume.migrating:
+        return Problem(
+            detail,
+            command=f"openstack volume delete {new.id}",
+            only_if="nothing else uses it",
+        )
+    else:
+        found = advice.correct(detail, FailRetype(old.volume_id, new.id))
+    if old.guest.names_disk:
+        return found
+    return replace(
+        found,
+        detail="no domain shows which volume the guest wrote to last",
+        only_if=f"it was not {new.id}, which Cinder then deletes",
+    )
+
+
+def _abort_copy(pair: Pair) -> Problem | None:
+    disk = pair.guest.live
+    if not (pair.from_nova and disk and disk.mirror):
+        return None
+    found = advice.correct(
+        f"the copy of {disk.target} is ready, and Nova has not switched to it",
+        AbortCopy(disk),
+    )
+    rowless = (p.volume_id for p in pair.siblings if not p.mappings)
+    return replace(found, related=tuple(rowless))
+
+
+@KINDS.row(
+    "unfinished-swap", "data", "Nova's swap has stopped half way", _MENDS
+)
+def unfinished_swap(pair: Pair) -> Problem | None:
+    if pair.pivot and not pair.snapshot.unread:
+        return _point_row(pair, pair.pivot)
+    if found := _abort_copy(pair):
+        return found
+    copied = [p for p in pair.siblings if p.guest.live and p.guest.live.mirror]
+    if copied and pair.attachments and not pair.mappings:
+        return _abort_copy(copied[0])
+    return None
+
+
+def _point_row(pair: Pair, pivot: Pivot) -> Problem:
+    """Nova's row goes first, as a hard reboot would go back to old data."""
+    row, new = pair.beside(pivot.old_id).row, pair.beside(pivot.new_id)
+    assert row is not None and new.volume is not None
+    disk, here = pivot.disk, [each for each in new.attachments if each.here]
+    running = pair.domain is not None and pair.domain.running
+    detail = (
+        f"the guest's {row.disk.device_name} "
+        f"{'reads' if running else 'may read'} volume {pivot.new_id} and has "
+        f"its latest data there, while Nova names {pivot.old_id}; do not "
+        "detach either, nor hard-reboot the instance"
+    )
+    if here:
+        device = Device(Source(disk.kind, disk.source)) if disk else None
+        row = replace(
+            row,
+            volume_id=pivot.new_id,
+            volume=replace(
+                row.volume, former_id=pivot.old_id, size=new.volume.size
+            ),
+            cinder=InCinder(here[0].id),
+            on_host=OnHost(here[0].connection, device=device),
+        )
+        found = advice.correct(detail, SaveRow(row))
+    elif statuses.is_wrong(new.volume, new.all_attachments):
+        reset = statuses.correction(new.volume, new.all_attachments)
+        found = advice.correct(detail, reset)
+    else:
+        found = advice.correct(detail, AttachAgain(pivot.new_id))
+    return replace(
+        found,
+        related=(pivot.old_id, pivot.new_id),
+        only_if="" if pivot.proven else "the guest had been switched to it",
+    )

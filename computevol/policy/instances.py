@@ -1,0 +1,90 @@
+"""Is Nova still at work on an instance, and what will it accept next?"""
+
+from __future__ import annotations
+
+from computevol.model import Domain, NovaInstance, NovaMigration
+
+#: A resize that is 'finished' still waits to be confirmed.
+_OVER = {"confirmed", "reverted", "error", "failed", "completed"}
+_OVER |= {"cancelled", "done"}
+#: Nova finds its way back to these by itself, from the guest's power state.
+_AT_REST = ("active", "stopped", "paused", "suspended", "resized")
+
+
+def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
+    """Why the instance is left to Nova, if it is."""
+    if instance.deleted:
+        return None
+    if instance.task_state and not instance.age.stale:
+        return f"its task_state is {instance.task_state}"
+    for each in open_migrations(instance):
+        if each.status == "finished" and instance.vm_state == "resized":
+            if not instance.task_state:
+                return "its resize or migration is yet to be confirmed"
+        # With no task, a migration is in its last seconds.
+        ages = (each.age, instance.age)
+        if not all(
+            a.stale if instance.task_state else a.past_grace for a in ages
+        ):
+            return f"it has a migration that is {each.status}"
+    if instance.vm_state == "rescued" and not instance.task_state:
+        return "it is rescued"
+    if instance.vm_state in ("building", "resized") and not instance.age.stale:
+        return f"it is {instance.vm_state}"
+    for action in instance.actions:
+        if not action.age.past_grace:
+            return (
+                f"its {action.name} of {action.age.since:%H:%M:%S} UTC has "
+                "not ended, and is younger than [nova] grace_time"
+            )
+    # A copy can take hours, but Nova ends it as soon as it is ready.
+    if domain and any(d.mirror and not d.mirror_ready for d in domain.live):
+        return "one of its disks is being copied"
+    return None
+
+
+def open_migrations(instance: NovaInstance) -> list[NovaMigration]:
+    return [m for m in instance.migrations if m.status not in _OVER]
+
+
+def stuck_in(instance: NovaInstance) -> str | None:
+    """The state that Nova will never leave, given that it is not at work."""
+    passing = instance.vm_state in ("building", "resized")
+    state = instance.task_state or (instance.vm_state if passing else None)
+    return None if instance.deleted else state
+
+
+def began_detach(instance: NovaInstance) -> bool:
+    """Whether its last volume action that never ended is a detach."""
+    last = max(instance.actions, key=lambda a: a.age.since, default=None)
+    return last is not None and last.name == "detach_volume"
+
+
+def never_started(instance: NovaInstance) -> bool:
+    """Nova neither starts nor rebuilds such an instance."""
+    return instance.vm_state == "error" and not instance.launched
+
+
+def last_status(instance_host: str | None, migration: NovaMigration) -> str:
+    """What a dead migration is closed as. At its start, nova-compute removes
+    the guests of evacuations that are ``done``."""
+    if instance_host is None or instance_host != migration.destination:
+        return "error"
+    arrived = {"evacuation": "done", "live-migration": "completed"}
+    return arrived.get(migration.type or "", "error")
+
+
+def command_to_reset(instance: NovaInstance) -> str:
+    if instance.task_state == "deleting":
+        return f"openstack server delete {instance.id}"
+    state = "active" if instance.vm_state in _AT_REST else "error"
+    return f"openstack server set --state {state} {instance.id}"
+
+
+def command_to_go_on(instance: NovaInstance) -> str:
+    """For an instance that has a host, and no domain there."""
+    if instance.vm_state == "shelved":
+        return f"openstack server shelve --offload {instance.id}"
+    if instance.vm_state == "shelved_offloaded":
+        return f"openstack server unshelve {instance.id}"
+    return f"openstack server reboot --hard {instance.id}"

@@ -14,7 +14,7 @@ from tests.nova.cell import Cell
 #: All that Nova did was long before any grace_time or stale_time.
 LONG_AGO = "2020-01-01 00:00:00"
 LATER = "2020-01-02 00:00:00"
-_READS = ("instance", "instances")
+_READS = ("instance", "instances", "by_id", "hosts")
 
 
 @functools.cache

@@ -14,6 +14,7 @@ _COMMANDS = {
     "set --state active": ("reset", "active"),
     "set --state error": ("reset", "error"),
     "reboot --hard": ("reboot",),
+    "stop": ("stop",),
     "shelve --offload": ("offload",),
     "unshelve": ("unshelve",),
     "evacuate": ("evacuate",),
@@ -46,6 +47,7 @@ class Nova:
             return "the instance was never launched"
         states, tasks = {
             "reboot": (_SETTLED, _REBOOTING),
+            "stop": (("active", "error"), [None]),
             "offload": (("active", "stopped", *_SHELVED), [None]),
             "unshelve": (_SHELVED, [None]),
             "evacuate": (_SETTLED, [None, server["task_state"]]),
@@ -91,6 +93,11 @@ class Nova:
         else:
             self._set(vm_state="active")
 
+    def _stop(self):
+        if guest := self._host._hypervisor.guests.get(self.world.instance):
+            guest.stop()
+        self._set(vm_state="stopped")
+
     def _offload(self):
         if self.world.server["vm_state"] == "shelved_offloaded":
             return
@@ -114,6 +121,7 @@ class Nova:
 
     def _evacuate(self):
         (host,), status = self.world.hosts.values(), "error"
+        source = self.world.server["host"]
         self._set(vm_state="error")
         if self.world.instance not in host._hypervisor.guests:
             with contextlib.suppress(ComputeVolError):
@@ -126,6 +134,9 @@ class Nova:
             "migrations",
             instance_uuid=self.world.instance,
             status=status,
+            migration_type="evacuation",
+            source_compute=source,
+            dest_compute=host.name,
             created_at=LATER,
             deleted=0,
         )

@@ -72,8 +72,7 @@ class Operator:
         wrong, findings = disagreements(self.world), []
         self.say(f"wrong: {'; '.join(wrong) or 'nothing'}")
         for name in self.world.managers:
-            afar = name == CONTROLLER
-            for each in self._call(name, "audit", all_hosts=afar):
+            for each in self._call(name, "audit"):
                 findings.append(each)
                 self.say(
                     f"  {name} finds {each.name} of {each.volume_id}: "

@@ -65,6 +65,8 @@ DIMENSIONS = {
         *("unlaunched", "building"),
     ),
     "task": ("none", "stale"),
+    # A volume action of Nova's that has never ended.
+    "action": ("none", "detach"),
     "placed": ("yes", "no"),
     # A dead host is powered off, and its service is forced down.
     "dead": ("none", *SIDES),
@@ -105,6 +107,7 @@ class State:
     disk: str = "data"
     server: str = "active"
     task: str = "none"
+    action: str = "none"
     placed: str = "yes"
     dead: str = "none"
     migration: str = "none"
@@ -263,6 +266,8 @@ FAMILIES = {
         "home": (*_FEW_GUESTS, *_SWAPPING),
         "server": ("active", "deleted"),
     },
+    "detaches": {**_FEW_RECORDS, "home": _PLAIN, "action": ("detach",)}
+    | {"status": ("right", "detaching")},
     "sizes": {**_FEW_RECORDS, "home": _PLAIN, "size": ("grown",)}
     | {"status": ("right", "available", "detaching")},
 }

@@ -8,6 +8,7 @@ import re
 from computevol import VolumeManager
 from computevol.adapters.guest import xml
 from computevol.model import GIB, ConnectionInfo, DiskSpec
+from computevol.model.errors import NoLibvirt
 from computevol.testing import FakeCloud
 from computevol.testing._guest import Drive
 from tests.states.database import LATER, LONG_AGO, Database, Port
@@ -58,6 +59,14 @@ def _element(source, target, volume_id, alias):
     return element if alias else re.sub("<alias [^>]*>", "", element)
 
 
+class _NoLibvirt:
+    def __getattr__(self, name):
+        def fail(*args, **options):
+            raise NoLibvirt("this machine has no libvirt")
+
+        return fail
+
+
 class World:
     """Two hosts and a controller.
 
@@ -103,7 +112,9 @@ class World:
     def _manager(self, name):
         parts = self.cloud.manager(name)._parts
         port = Port(self.database, self.cloud._gate, name)
-        return VolumeManager(dataclasses.replace(parts, nova=port))
+        guest = _NoLibvirt() if name == CONTROLLER else parts.guest
+        parts = dataclasses.replace(parts, nova=port, guest=guest)
+        return VolumeManager(parts)
 
     @property
     def server(self):
@@ -166,7 +177,14 @@ class _Builder:
             world.dead.reboot()
 
     def _services(self):
-        pass
+        for host in self.world.sides.values():
+            self.database.insert(
+                "services",
+                host=host.name,
+                binary="nova-compute",
+                forced_down=host is self.world.dead,
+                deleted=0,
+            )
 
     def _instance(self):
         world, state = self.world, self.state
@@ -181,8 +199,19 @@ class _Builder:
                 "migrations",
                 instance_uuid=world.instance,
                 status=status if how == "stale" else "error",
+                migration_type=kind,
+                source_compute=source,
+                dest_compute=dest,
+                dest_node=dest,
                 created_at=LATER,
                 deleted=0,
+            )
+        if state.action != "none":
+            self.database.insert(
+                "instance_actions",
+                instance_uuid=world.instance,
+                action=f"{state.action}_volume",
+                start_time=LATER,
             )
         self._insert_instance(
             world.instance,
@@ -197,6 +226,7 @@ class _Builder:
 
     def _insert_instance(self, id, **columns):
         usual = {"vm_state": "active", "launched_at": LONG_AGO, "deleted": 0}
+        usual |= {"node": columns["host"], "updated_at": LATER}
         self.database.insert("instances", uuid=id, **usual | columns)
 
     def _insert_row(self, instance, volume, attachment, connection, target):
@@ -368,3 +398,4 @@ class _Builder:
         self.cinder.reset_status(world.old.id, status)
         if status == "retyping":
             self.cinder._volume(world.old.id).migrating_to = world.new.id
+            self.cinder._volume(world.new.id).target_of = world.old.id

@@ -40,9 +40,22 @@ def _of_instance(world):
     moves = world.database.select("migrations", instance_uuid=world.instance)
     if any(each["status"] not in _OVER for each in moves):
         yield "a migration has not ended"
-    defined = [guest.host for guest in world.guests()]
-    if home_of(world) in world.hosts.keys() - defined and world.rows():
+    yield from cannot_go_on(world)
+
+
+def cannot_go_on(world):
+    """What is wrong with every volume of the instance at once."""
+    server, defined = world.server, [each.host for each in world.guests()]
+    if server["deleted"] or not world.rows():
+        return
+    if home_of(world) in world.hosts.keys() - defined:
         yield "Nova's host has no domain"
+    if server["host"] and server["vm_state"] == "shelved_offloaded":
+        yield "an offloaded instance has a host"
+    if not server["launched_at"] and not any(
+        each.running for each in world.guests()
+    ):
+        yield "an instance that Nova will never start has a row"
 
 
 def of_volume(world, storage):
@@ -75,6 +88,8 @@ def _of_row(rows, volume, home):
     row, *others = rows
     if others:
         yield "it has two rows"
+    if row["volume_size"] not in (None, volume.storage.size):
+        yield "the row has another size"
     if len(volume.attachments) > 1:
         yield "it has a second attachment"
     named = [a for a in volume.attachments if a.id == row["attachment_id"]]

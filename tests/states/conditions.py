@@ -1,47 +1,99 @@
 """The conditions that advice names, and how the operator knows them to hold.
 
-The operator can look at any host and ask the instance's owner. Where two
-guests run, the one to keep is Nova's.
+The operator can look at any host and ask the instance's owner, who agrees to
+a stop. Where two guests run, the one to keep is Nova's.
+
+Each function gives None if its condition does not hold, and otherwise the open
+disks that the operator gives up by following the advice.
 """
+
+import re
 
 from tests.states.agreement import home_of
 from tests.states.harm import Failure, open_disks
 
 
 def weigh(world, finding):
-    """None if the advice is not to be followed. Otherwise, the open disks
-    that the operator gives up by following it."""
     condition = finding.message.partition("only if ")[2].partition(". Risk")[0]
+    command = finding.next_command
     if not condition:
-        if "--dry-run" in finding.next_command:
+        if "--dry-run" in command or command.startswith("echo "):
             raise Failure(f"a dry run with no condition: {finding.name}")
         return set()
-    for words, judge in _CONDITIONS.items():
-        if words in condition:
-            return judge(world, finding)
+    for pattern, judge in _CONDITIONS.items():
+        if found := re.search(pattern, condition):
+            return judge(world, finding, *found.groups())
     raise Failure(f"a condition that the operator cannot judge: {condition}")
 
 
-def _is_wanted(world, host, storage):
-    """Whether a running guest is to keep a disk."""
-    running = [guest.host for guest in world.guests() if guest.running]
-    home, volume = home_of(world), world.volume_of(storage)
-    if home is None or (host != home and home in running):
-        return False
-    swapped = storage is world.new and world.state.row != "none"
-    return swapped or bool(
-        volume and world.database.mappings(volume_id=volume.id)
-    )
+def _if(holds):
+    return set() if holds else None
+
+
+def _running(world):
+    return [guest.host for guest in world.guests() if guest.running]
+
+
+def _in_use(world):
+    """The host of the guest that is to be kept, if any is."""
+    home = home_of(world)
+    moved = world.state.has_moved and home and home not in _running(world)
+    return world.sides["away"].name if moved else home
+
+
+def _storage(world, volume_id):
+    volume = world.cinder._volumes.get(volume_id)
+    return volume.storage if volume else world.cinder._array.storage[volume_id]
+
+
+def _open_on(world, host):
+    return {each for each in open_disks(world) if each[0] == host}
 
 
 def _is_to_lose_the_disk(world, finding):
-    volume = world.cinder._volumes.get(finding.volume_id)
-    lost = {(finding.host, volume.storage)} if volume else set()
-    lost &= open_disks(world)
-    return None if any(_is_wanted(world, *each) for each in lost) else lost
+    storage = _storage(world, finding.volume_id)
+    lost = {(finding.host, storage)} & open_disks(world)
+    # A swapped disk stands in the old volume's row.
+    ids = [each.id for each in (storage, world.old) if storage is world.new]
+    rows = [row["volume_id"] for row in world.rows()]
+    recorded = {finding.volume_id, *ids} & {*rows}
+    wanted = lost and recorded and finding.host == _in_use(world)
+    return None if wanted else lost
+
+
+def _is_not_in_use(world, finding):
+    stray = finding.host != _in_use(world)
+    return _open_on(world, finding.host) if stray else None
+
+
+def _no_guest_has_it(world, finding):
+    storage = _storage(world, finding.volume_id)
+    return _if(all(each is not storage for _, each in open_disks(world)))
+
+
+def _has_switched(world):
+    return any(
+        getattr(world.state, side).startswith("pivoted")
+        for side in world.state.swapping
+    )
 
 
 _CONDITIONS = {
-    "is to lose the disk": _is_to_lose_the_disk,
-    "no other cell or service": lambda world, finding: set(),
+    "guest is to lose the disk": _is_to_lose_the_disk,
+    "this is not the guest that is in use": _is_not_in_use,
+    "no guest on any host has it": _no_guest_has_it,
+    "the guest may be stopped": lambda w, _: _open_on(w, w.server["host"]),
+    r"(\w+) does not run the guest": lambda w, _, host: _if(
+        host not in _running(w)
+    ),
+    "the guest had been switched to it": lambda w, _: _if(_has_switched(w)),
+    "it was not .*, which Cinder then deletes": lambda w, _: _if(
+        not _has_switched(w)
+    ),
+    "nothing else uses it": lambda w, _: _if(
+        all(each is not w.new for _, each in open_disks(w))
+    ),
+    # There is no other service, and nothing is at work.
+    "no other cell or service": lambda *_: set(),
+    "Cinder is no longer at work on it": lambda *_: set(),
 }

@@ -14,7 +14,8 @@ from tests.nova.cell import Cell
 #: All that Nova did was long before any grace_time or stale_time.
 LONG_AGO = "2020-01-01 00:00:00"
 LATER = "2020-01-02 00:00:00"
-_READS = ("instance", "instances", "by_id", "hosts")
+_READS = ("instance", "instances", "by_id", "archived", "holders")
+_READS += ("compute_hosts",)
 
 
 @functools.cache

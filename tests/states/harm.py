@@ -36,10 +36,11 @@ class Watch:
         world = self.world
         self._open, self._may_lose = open_disks(world), may_lose
         self._attachments = set(world.cinder._attachments)
-        whole = ours and not any(agreement.of_volume(world, world.sibling))
+        whole = ours and not (
+            any(agreement.of_volume(world, world.sibling))
+            or any(agreement.cannot_go_on(world))
+        )
         self._sibling = whole and self._of_sibling()
-        if any(storage is self._latest for _, storage in may_lose):
-            self._latest = None
 
     def after(self):
         if self.failure:
@@ -102,6 +103,8 @@ class Watch:
         world, state = self.world, self.world.state
         shape = state.guest("home")
         if state.row == "none" or not agreement.home_of(world):
+            return None
+        if not world.server["launched_at"]:
             return None
         if shape and "new" in (shape.live, shape.saved):
             return world.new

@@ -1,24 +1,27 @@
-"""The ``openstack server`` commands, as Nova 26 and its client carry them out.
+"""The ``openstack`` commands, as Nova 26 and its client carry them out.
 
 Each has a method that says why Nova would not, and one that does it. A request
 that the API accepts and no nova-compute will ever take counts as refused.
 """
 
 import contextlib
+import re
 
 from computevol import ComputeVolError
 from tests.states.database import LATER
 from tests.states.world import connection_of, stored
 
 _COMMANDS = {
-    "set --state active": ("reset", "active"),
-    "set --state error": ("reset", "error"),
-    "reboot --hard": ("reboot",),
-    "stop": ("stop",),
-    "shelve --offload": ("offload",),
-    "unshelve": ("unshelve",),
-    "evacuate": ("evacuate",),
-    "delete": ("delete",),
+    "server set --state (active|error) ID": "reset",
+    "server reboot --hard ID": "reboot",
+    "server stop ID": "stop",
+    "server shelve --offload ID": "offload",
+    "server unshelve ID": "unshelve",
+    "server evacuate ID": "evacuate",
+    "server delete ID": "delete",
+    # Only that of an offloaded instance, which needs no nova-compute.
+    r"server remove volume ID (\S+)": "remove",
+    r"volume delete (\S+)": "delete_volume",
 }
 _SHELVED = ("shelved", "shelved_offloaded")
 _SETTLED = ("active", "stopped", "error")
@@ -32,15 +35,15 @@ class Nova:
 
     def refusal(self, command):
         """Why Nova would not carry the command out now, or None."""
-        words, _, id = command.removeprefix("openstack server ").rpartition(
-            " "
-        )
-        if words not in _COMMANDS or id != self.world.instance:
+        (verb, *args), server = self._parse(command), self.world.server
+        if verb is None:
             return "it is no command for this instance"
-        server = self.world.server
+        if verb == "delete_volume":
+            return self._why_not_deleted(*args)
         if server["deleted"]:
             return "the instance is deleted"
-        verb = _COMMANDS[words][0]
+        if verb == "remove" and (why := self._why_not_removed(*args)):
+            return why
         if verb in ("reset", "delete"):
             return None
         if not server["launched_at"]:
@@ -49,6 +52,7 @@ class Nova:
             "reboot": (_SETTLED, _REBOOTING),
             "stop": (("active", "error"), [None]),
             "offload": (("active", "stopped", *_SHELVED), [None]),
+            "remove": (("shelved_offloaded",), [None]),
             "unshelve": (_SHELVED, [None]),
             "evacuate": (_SETTLED, [None, server["task_state"]]),
         }[verb]
@@ -65,9 +69,27 @@ class Nova:
         return None if self._host else "its host is down"
 
     def run(self, command):
-        words = command.removeprefix("openstack server ").rpartition(" ")[0]
-        verb, *args = _COMMANDS[words]
+        verb, *args = self._parse(command)
         getattr(self, f"_{verb}")(*args)
+
+    def _parse(self, command):
+        for pattern, verb in _COMMANDS.items():
+            pattern = pattern.replace("ID", self.world.instance)
+            if found := re.fullmatch(f"openstack {pattern}", command):
+                return verb, *found.groups()
+        return (None,)
+
+    def _why_not_deleted(self, volume_id):
+        status = self.cinder.status(volume_id)
+        if status not in ("available", "error"):
+            return f"the volume is {status}"
+        return "it is attached" if self.cinder.attachments(volume_id) else None
+
+    def _why_not_removed(self, volume_id):
+        rows = self.database.mappings(volume_id=volume_id)
+        if not rows or self.cinder.status(volume_id) == "deleted":
+            return "there is no such volume"
+        return "it is the root disk" if rows[0]["boot_index"] == 0 else None
 
     @property
     def _host(self):
@@ -146,9 +168,16 @@ class Nova:
         if self._host:
             self._destroy()
         for row in self.world.rows():
+            self._remove(row["volume_id"])
+        self._set(vm_state="deleted", deleted=self.world.server["id"])
+
+    def _remove(self, volume_id):
+        for row in self.database.mappings(volume_id=volume_id):
             self._release(row)
             self._save(row, deleted=row["id"])
-        self._set(vm_state="deleted", deleted=self.world.server["id"])
+
+    def _delete_volume(self, volume_id):
+        self.cinder.delete_volume(volume_id)
 
     def _destroy(self):
         host = self._host

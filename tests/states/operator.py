@@ -13,6 +13,7 @@ from tests.states.openstack import Nova
 from tests.states.world import CONTROLLER, World
 
 ROUNDS = 3
+_DETACH_DISK = re.compile(r"virsh detach-disk (\S+) (\w+) --persistent$")
 _ID = re.compile(r"([0-9a-f]{8})-0000-4000-8000-0{12}")
 
 
@@ -41,6 +42,10 @@ def visit(state):
         for line in done.log
     ]
     return done
+
+
+def _in_earnest(command):
+    return command.removeprefix("echo ").replace(" --dry-run", "")
 
 
 def _verb(command):
@@ -92,9 +97,12 @@ class Operator:
             raise Failure(f"false alarm: {name}")
         if not command:
             raise Failure(f"no next command: {name}")
+        command = _in_earnest(command)
         if command.startswith("openstack"):
             if why := self.nova.refusal(command):
                 raise Failure(f"Nova refuses {_verb(command)}: {why}")
+        elif not (advice.is_a_call(command) or _DETACH_DISK.match(command)):
+            raise Failure(f"advice that mends nothing: {name}")
         elif (finding.host or CONTROLLER) not in self.world.managers:
             raise Failure(f"advice for a dead host: {name}")
 
@@ -102,9 +110,10 @@ class Operator:
         """Each command once, in the order in which they were printed."""
         done = set()
         for each in findings:
-            command = each.next_command.replace(" --dry-run", "")
+            command = _in_earnest(each.next_command)
             ours = command.startswith("computevol")
-            host = (ours and each.host) or CONTROLLER
+            anywhere = command.startswith("openstack") or not each.host
+            host = CONTROLLER if anywhere else each.host
             if (host, command) in done:
                 continue
             may_lose = conditions.weigh(self.world, each)
@@ -117,6 +126,8 @@ class Operator:
             self.watch.before(may_lose, ours=ours)
             if ours:
                 self._computevol(host, command)
+            elif found := _DETACH_DISK.match(command):
+                self._detach_disk(host, *found.groups())
             elif not self.nova.refusal(command):  # by an earlier one's effect
                 self.nova.run(command)
             try:
@@ -124,6 +135,11 @@ class Operator:
             except Failure as failure:
                 by = f"{_verb(command)} for {each.name}"
                 raise Failure(f"{failure}, by {by}") from None
+
+    def _detach_disk(self, host, domain, target):
+        if guest := self.world.hosts[host]._hypervisor.guests.get(domain):
+            for drives in (guest._live, guest._saved):
+                drives[:] = [d for d in drives if d.disk.target != target]
 
     def _computevol(self, host, command):
         verb, args, options = advice.parse(command)

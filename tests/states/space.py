@@ -182,6 +182,18 @@ class State:
         return side != self.dead and (self.attached(side) or self.reads(side))
 
     @property
+    def has_moved(self):
+        """Whether the guest in use is away, and Nova has not recorded it. In
+        a cold migration, Nova changes the host before the guest starts."""
+        kind = self.migration.partition(":")[0]
+        return (
+            kind in ("live-migration", "evacuation")
+            and self.migration.endswith(":out")
+            and self.runs("away")
+            and not self.runs("home")
+        )
+
+    @property
     def swapping(self):
         """The sides whose guest has had the new volume open."""
         return [side for side in SIDES if getattr(self, side) in _SWAPPING]

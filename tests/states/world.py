@@ -349,16 +349,12 @@ class _Builder:
 
     def _sibling(self):
         world, state = self.world, self.state
-        moved = state.runs("away") and (
-            state.home == "none"
-            or (state.migration.endswith("out") and not state.runs("home"))
-        )
         if state.server == "deleted":
             return
         if state.placed == "no" or state.server == "offloaded":
             self._reserved_sibling()
             return
-        host = world.sides["away" if moved else "home"]
+        host = world.sides["away" if state.has_moved else "home"]
         self._whole(world.sibling, world.instance, host, "vdc")
 
     def _reserved_sibling(self):

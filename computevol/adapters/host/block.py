@@ -10,15 +10,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from computevol.adapters.host.disks import BY_ID, WWID_LINKS, Disks
+from computevol.adapters.host.disks import BRICK_LINK, BY_ID, WWID_LINKS, Disks
 from computevol.adapters.host.driver import Details, Driver
 from computevol.model import Device, HostPaths, Source
-from computevol.model.errors import Unavailable
+from computevol.model.errors import Conflict, Unavailable
 
 #: What a connect recorded; empty if it was cut short.
 Record = Mapping[str, Any]
-
-_BRICK_LINK = "os-brick+"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +137,8 @@ class Block(Driver):
         if found.contested:
             rivals = [*found.contested, *self.disks.maps_over(found.contested)]
             ambiguous.update(self.disks.links(WWID_LINKS, rivals))
-        own = {f"/dev/{name}" for name in found.disks + found.maps}
+        layers = found.disks + found.maps + self._decrypting(data, found)
+        own = {f"/dev/{name}" for name in layers}
         return HostPaths(
             connected=found.connected,
             paths=frozenset(own | ambiguous),
@@ -151,8 +150,12 @@ class Block(Driver):
     ) -> None:
         record = _record(data, device)
         found = self.find(data, record)
+        decrypting = self._decrypting(data, found)
         if found.disks and not force:
-            self._refuse_if_used(found)
+            self._refuse_if_used(data, found, decrypting)
+        for disk in decrypting:
+            self._close(self.disks.map_name(disk))
+        if found.disks and not force:
             self.flush(data, record, found)
         # Maps go first. Once its paths have gone, nothing but the record
         # ties a map to the volume.
@@ -172,6 +175,11 @@ class Block(Driver):
         found = self.find(data, record)
         if not found.disks:
             raise Unavailable("the host has no device; reconnect the instance")
+        if self._decrypting(data, found):
+            raise Conflict(
+                "the host decrypts it with dm-crypt, which only Nova resizes; "
+                "hard-reboot the server"
+            )
         self.rescan(data, record, found)
         return self.disks.size(found.top[0])
 
@@ -208,11 +216,25 @@ class Block(Driver):
                 "paths and another volume's; see multipathd's log"
             )
 
-    def _refuse_if_used(self, found: Found) -> None:
+    def _decrypting(self, data: Details, found: Found) -> tuple[str, ...]:
+        """Nova gives the guest a dm-crypt mapping, for luks2 and plain."""
+        disks, encrypted = found.disks + found.maps, data.get("encrypted")
+        return tuple(self.disks.decrypting(disks, any_name=bool(encrypted)))
+
+    def _close(self, name: str) -> None:
+        """The link goes first: afterwards nothing ties it to the volume."""
+        self.brick.require("cryptsetup")
+        if links := self.disks.links(BRICK_LINK, [name]):
+            self.brick.run("rm", "-f", "--", *links)
+        self.brick.run("cryptsetup", "close", name, attempts=3, timeout=60)
+
+    def _refuse_if_used(
+        self, data: Details, found: Found, decrypting: tuple[str, ...]
+    ) -> None:
         # os-brick would take a single path from under whoever uses it.
-        use = self.disks.host_use(found.disks) or self.opener(
-            found.disks + found.maps, writing=True
-        )
+        use = self.disks.host_use(
+            found.disks, encrypted=bool(data.get("encrypted"))
+        ) or self.opener(found.disks + found.maps + decrypting, writing=True)
         if use:
             raise Unavailable(f"{use}; end that, or force the detach")
 
@@ -253,10 +275,10 @@ class Block(Driver):
     def _remove_links(self, data: Details, found: Found) -> None:
         """Nova's connect of an encrypted volume leaves a link to the kernel's
         name, which the next volume may get."""
-        links = self.disks.links(_BRICK_LINK, found.disks + found.maps)
+        links = self.disks.links(BRICK_LINK, found.disks + found.maps)
         old = str(data.get("device_path"))
         if (
-            old.startswith(f"{BY_ID}/{_BRICK_LINK}")
+            old.startswith(f"{BY_ID}/{BRICK_LINK}")
             and old.count("/") == BY_ID.count("/") + 1
             and self.system.link(old)
             and not self.system.exists(old)

@@ -13,6 +13,8 @@ BY_ID = "/dev/disk/by-id"
 BY_PATH = "/dev/disk/by-path"
 #: How the links in ``by-id`` begin that disks with one WWID compete for.
 WWID_LINKS = ("wwn-", "scsi-", "nvme-")
+#: How the link begins that os-brick makes for an encrypted volume.
+BRICK_LINK = "os-brick+"
 _BLOCK = "/sys/class/block"
 #: Seconds for udev to make a link.
 _LINK_WAIT = 30
@@ -50,6 +52,19 @@ class Disks:
         holders = {h for disk in disks for h in self._list(disk, "holders")}
         return sorted(holder for holder in holders if self.map_id(holder))
 
+    def decrypting(self, disks: Iterable[str], *, any_name: bool) -> list[str]:
+        """The dm-crypt mappings that os-brick has opened over the disks.
+
+        Since Yoga their names say so. Before, they could be any link's.
+        """
+        holders = {h for disk in disks for h in self._list(disk, "holders")}
+        return sorted(
+            holder
+            for holder in holders
+            if self._read(holder, "dm/uuid").startswith("CRYPT-")
+            if any_name or BRICK_LINK in self.map_name(holder)
+        )
+
     def find_map(self, wwid: str) -> str | None:
         return self._system.scan(self._maps).get(wwid)
 
@@ -71,7 +86,9 @@ class Disks:
             uses[line.split()[0]] = "used as swap"
         return uses
 
-    def host_use(self, disks: Iterable[str]) -> str | None:
+    def host_use(
+        self, disks: Iterable[str], *, encrypted: bool = False
+    ) -> str | None:
         """How the host itself uses one of them, or a part of one."""
         uses, queue = self._system.scan(self._uses), list(disks)
         while queue:
@@ -80,9 +97,12 @@ class Disks:
                 if key in uses:
                     return f"/dev/{disk} is {uses[key]}"
             queue += [n for n in self._list(disk, "") if n.startswith(disk)]
+            novas = self.decrypting([disk], any_name=encrypted)
             for holder in self._list(disk, "holders"):
                 uuid = self._read(holder, "dm/uuid")
-                if not uuid.startswith(("mpath-", "part")):
+                if not (
+                    uuid.startswith(("mpath-", "part")) or holder in novas
+                ):
                     name = self.map_name(holder) or holder
                     return f"/dev/{disk} is held by {name}"
                 queue.append(holder)

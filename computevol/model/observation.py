@@ -52,7 +52,7 @@ class Step(enum.Enum):
     UNEXPORT = "have the array drop this host's export"
     DELETE = "delete the attachment"
     FORCE_DETACH = "force-detach with this host's connector"
-    DELETE_VOLUME = "delete the volume"
+    DELETE_VOLUME = "delete the volume, unless it has snapshots or a group"
 
     TURN_BACK = "set the goal back"
     GIVE_UP = "give up, as the attachment is gone"
@@ -190,6 +190,8 @@ class Observation:
     unexported: bool = False
     #: Cinder has refused to reserve the volume for a forced detach.
     reserve_refused: bool = False
+    #: Cinder has no such volume, and so no attachment can be made.
+    volume_deleted: bool = False
     #: The volume that we were to create.
     new_volume: Fact = Fact.UNKNOWN
     #: Whether a swap's old volume is yet to be released.

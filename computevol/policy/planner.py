@@ -67,7 +67,7 @@ def _after_failure(mapping: Mapping, seen: Observation) -> Step | Veto:
         if mapping.attachment_ids and _may_force(mapping, seen):
             return _force_detach(mapping, seen)
     if request.rollback_to is None:
-        return Step.GIVE_UP if seen.failed is Step.REFUSE_LOST else Step.STOP
+        return Step.GIVE_UP if _gets_no_attachment(seen) else Step.STOP
     if not seen.failed_for_good:
         return Step.STOP
     if mapping.on_host.device and mapping.state is State.ATTACHING:
@@ -78,6 +78,12 @@ def _after_failure(mapping: Mapping, seen: Observation) -> Step | Veto:
         if seen.guest.has_disk:
             return Step.STOP
     return Step.TURN_BACK
+
+
+def _gets_no_attachment(seen: Observation) -> bool:
+    if seen.failed in (Step.RESERVE, Step.CREATE):
+        return seen.volume_deleted
+    return seen.failed is Step.REFUSE_LOST
 
 
 def _create_volume(mapping: Mapping, seen: Observation) -> Step | Veto:
@@ -207,7 +213,7 @@ def _let_go(mapping: Mapping, seen: Observation) -> Step | Veto:
     if guest.saved:
         return Step.UNDEFINE
     if guest.live:
-        return Step.UNPLUG
+        return vetoes.cannot_unplug(guest.live) or Step.UNPLUG
     if veto := vetoes.guest_still_holds(guest):
         return veto
     if guest.running and not seen.closed:

@@ -66,6 +66,12 @@ def rolled_back(mapping: Mapping, seen: Observation) -> Change:
 def given_up(mapping: Mapping, seen: Observation) -> Change:
     """The mapping stays, so that each try gets the same answer."""
     lost = vetoes.attachment_lost().error
+    if seen.volume_deleted:
+        lost = vetoes.volume_deleted(mapping)
+        ended = replace(
+            mapping.request, may_create_attachment=False, refresh=False
+        )
+        mapping = replace(mapping, request=ended)
     seen = replace(seen, failed=None, failed_for_good=False, problem=lost)
     if mapping.state is State.RELEASING or not mapping.on_host.location:
         request = replace(mapping.request, extend=False)
@@ -102,6 +108,9 @@ def took_over(mapping: Mapping, seen: Observation) -> Change:
     """The fenced host's attachments are now the mapping's to delete."""
     theirs = (each.id for each in attachments.to_fence(mapping, seen))
     extra = (*mapping.cinder.extra_attachment_ids, *theirs)
+    if mapping.goal is Goal.GONE:
+        left = vetoes.left_on_fenced_host(mapping, seen)
+        seen = replace(seen, problem=seen.problem or left)
     request = replace(mapping.request, fence=None)
     if request.rollback_to is Goal.GONE and mapping.goal is not Goal.RESERVED:
         # The other host's reservation goes, so ours must stay.
@@ -185,6 +194,13 @@ def check_created(mapping: Mapping, volume: Volume) -> None:
             f"Cinder could not create volume {volume.id}; its log and its "
             "user messages say why"
         )
+
+
+def check_deletable(volume: Volume | None) -> None:
+    """What a dry run can tell of a volume that has no attachment."""
+    fit = ("available", "deleting")
+    if volume and volume.status not in fit and "error" not in volume.status:
+        raise Conflict(f"Cinder deletes no volume that is {volume.status}")
 
 
 def with_volume(mapping: Mapping, volume: Volume, *, guard: bool) -> Mapping:

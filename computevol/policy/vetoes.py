@@ -42,6 +42,30 @@ def attachment_lost() -> Veto:
     return Veto(Step.REFUSE_LOST, error)
 
 
+def volume_deleted(mapping: Mapping) -> NotFound:
+    return NotFound(
+        f"Cinder has no volume {mapping.volume_id}, so it has been deleted; "
+        "run volume-detach to clean up"
+    )
+
+
+def left_on_fenced_host(
+    mapping: Mapping, seen: Observation
+) -> Conflict | None:
+    """A detach takes only the attachments that it saw when it was asked."""
+    fence, taken = mapping.request.fence, attachments.to_fence(mapping, seen)
+    for each in seen.attachments or ():
+        theirs = fence and each.host == fence.host and each not in taken
+        if theirs and each.instance_id == mapping.instance_id:
+            if each.id not in mapping.attachment_ids:
+                return Conflict(
+                    f"this host is done, but {each.host} keeps attachment "
+                    f"{each.id}, which was not seen when it was fenced; if it "
+                    f"is still down, run volume-detach --fenced {each.host}"
+                )
+    return None
+
+
 def attached_elsewhere(mapping: Mapping, seen: Observation) -> Veto | None:
     other = attachments.on_another_host(mapping, seen.attachments or ())
     if other is None:
@@ -173,6 +197,16 @@ def copy_dropped() -> Veto:
         "volume of another size; the guest still has the old volume"
     )
     return Veto(Step.REFUSE_GUEST, error)
+
+
+def cannot_unplug(disk: Disk) -> Veto | None:
+    if disk.bus in ("virtio", "scsi", "usb"):
+        return None
+    error = Conflict(
+        f"the guest's disk {disk.target} is on the {disk.bus} bus, from which "
+        "QEMU unplugs nothing while it runs; stop the guest first"
+    )
+    return Veto(Step.AWAIT_GUEST, error)
 
 
 def guest_still_holds(guest: GuestView) -> Veto | None:

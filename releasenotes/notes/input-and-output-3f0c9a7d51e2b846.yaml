@@ -12,3 +12,18 @@ security:
 fixes:
   - |
     A full log disk, and a full or closed standard output, print no traceback.
+  - |
+    A detach from the SATA or IDE bus of a running guest is refused before
+    anything changes, and says that the guest must stop.
+  - |
+    A volume that Nova attached with dm-crypt on the host is not reported as
+    ``device-gone``, and a detach closes the mapping.
+  - |
+    An attach or a ``disconnect`` of a volume that has been deleted fails with
+    ``NotFound``, and leaves nothing pending. Its dry run fails too.
+  - |
+    A dry run checks that Nova's row can be written, and says on which condition
+    a volume is deleted.
+  - |
+    If Cinder was down during ``volume-detach --fenced``, ``recover`` reports an
+    attachment that the fenced host still has.

@@ -451,3 +451,14 @@ def test_novas_row_never_names_a_deleted_attachment(world, verb):
     watched = world.changed(HERE, nova=world.tables, listeners=(check,))
     assert getattr(watched, verb)(world.guest.id, volume).error is None
     assert dangling == []
+
+
+def test_a_dry_run_checks_that_novas_row_is_writable(world):
+    volume = world.attach()
+    with open(world.cell.url.removeprefix("sqlite:///"), "r+b") as file:
+        file.seek(18)  # A later write version is read-only, even for root.
+        file.write(b"\x03")
+    world.tables.close()
+
+    with pytest.raises(ConfigurationError, match="read-only"):
+        world.manager.detach(world.guest.id, volume, dry_run=True)

@@ -60,7 +60,7 @@ def consult_nova(
 
 def check_novas_row_is_writable(job: Job, mapping: Mapping) -> None:
     """Begin nothing whose last step would fail."""
-    if mapping.nova and not job.dry_run:
+    if mapping.nova:
         job.patiently(gather.novas_database(job).check_writable)
 
 

@@ -111,13 +111,31 @@ def _expect_attachment(
     return mapping, seen.with_attachment(new)
 
 
+@contextlib.contextmanager
+def _may_be_deleted(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except NotFound:
+        # An empty list has proved that we would see the volume.
+        wanted = run.mapping.goal is not Goal.GONE
+        deleted = wanted and run.seen.attachments == ()
+        run.seen = replace(run.seen, volume_deleted=deleted)
+        raise
+
+
+def _rehearse_create(run: Run) -> None:
+    if not run.seen.attachments and Step.CREATE_VOLUME not in run.steps:
+        with _may_be_deleted(run):
+            run.cinder.volume(run.call, run.mapping.volume_id)
+
+
 def _create(run: Run, connector: dict[str, Any] | None) -> None:
     """A create is not safe to repeat, so it is on record before it is sent."""
     how = UnansweredCreate.CONNECT if connector else UnansweredCreate.RESERVE
     run.mapping = mapping = attachments.asking(run.mapping, run.seen, how)
     run.write()
     try:
-        with run.may_time_out(TimedOutCall.CONNECT):
+        with _may_be_deleted(run), run.may_time_out(TimedOutCall.CONNECT):
             made = run.cinder.create(
                 run.call,
                 mapping.volume_id,
@@ -150,6 +168,11 @@ class Reserve(Action):
         # A forced detach needs a list from after others were kept off.
         run.seen = replace(run.seen, attachments=None)
 
+    def rehearse(self, run: Run) -> None:
+        if run.mapping.goal is not Goal.GONE:
+            _rehearse_create(run)
+        super().rehearse(run)
+
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         return _expect_attachment(mapping, seen, "reserved")
 
@@ -160,6 +183,10 @@ class Create(Action):
 
     def take(self, run: Run) -> None:
         _create(run, _connector(run))
+
+    def rehearse(self, run: Run) -> None:
+        _rehearse_create(run)
+        super().rehearse(run)
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         return _expect_attachment(mapping, seen, "attaching")

@@ -87,6 +87,11 @@ class DeleteVolume(Action):
                 "what holds it, or keep it with volume-detach --forget"
             ) from error
 
+    def rehearse(self, run: Run) -> None:
+        if not run.steps:  # An earlier step would have changed the status.
+            found = gather.volume_if_any(run.job, run.mapping.volume_id)
+            transitions.check_deletable(found)
+
     def changes(self, mapping: Mapping, seen: Observation) -> Change:
         request = replace(mapping.request, delete_volume=None)
         return replace(mapping, request=request), seen

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 
 from computevol.model import (
     DeleteVolume,
+    Disk,
     Domain,
     Goal,
     GuestView,
     Mapping,
     Observation,
+    State,
     Step,
     replace,
 )
 from computevol.model.errors import Conflict
+from computevol.policy import vetoes
 from computevol.policy.admission import common
 from computevol.policy.outcome import Ending
 
@@ -107,6 +110,11 @@ def check_not_root(
         raise root_disk()
 
 
+def check_can_unplug(live: Disk | None) -> None:
+    if live and (veto := vetoes.cannot_unplug(live)):
+        raise veto.error
+
+
 def let_go(
     asked: DetachRequest,
     mapping: Mapping,
@@ -114,6 +122,8 @@ def let_go(
     guest: GuestView | None,
     everywhere: Iterable[Mapping],
 ) -> tuple[Mapping, Observation]:
+    if guest and mapping.state is not State.DETACHING:
+        check_can_unplug(guest.live)
     fence = common.fence(mapping, asked.fenced, everywhere)
     if guest and guest.has_disk:
         mapping = mapping.in_use()

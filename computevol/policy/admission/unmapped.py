@@ -22,7 +22,11 @@ from computevol.model import (
 from computevol.model.errors import Conflict, InvalidRequest
 from computevol.policy import adoption, attachments, instances, naming
 from computevol.policy.admission import common, nova
-from computevol.policy.admission.detach import DetachRequest, root_disk
+from computevol.policy.admission.detach import (
+    DetachRequest,
+    check_can_unplug,
+    root_disk,
+)
 
 # Cinder names the host of an attachment only once it is completed.
 _UNNAMED = "another host"
@@ -100,6 +104,8 @@ def claim(
     any_device = means_any_device(asked, mapping, evidence)
     found = adoption.adopt(mapping, evidence, here, any_device=any_device)
     _refuse_root_or_guess(found, evidence)
+    if evidence.domain and found.disk in evidence.domain.live:
+        check_can_unplug(found.disk)
     mapping = found.mapping
     traces = here or found.disk or mapping.nova or mapping.on_host.connection
     hosts = _other_hosts(mapping, evidence, here)

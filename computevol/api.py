@@ -12,6 +12,7 @@ from computevol.engine import closing
 from computevol.engine.dispatch import Dispatch, Work
 from computevol.engine.operations import attach, change, detach, recover, swap
 from computevol.model import (
+    NOBODY,
     BlockDeviceMapping,
     Event,
     Finding,
@@ -445,6 +446,28 @@ class VolumeManager:
         job = call.job(call.instance(instance_id))
         work = partial(detach.teardown, failed_build)
         return call.each_mapping(detach.to_tear_down(job), work)
+
+    def disconnect_orphan(
+        self,
+        path: str,
+        *,
+        dry_run: bool = False,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Result:
+        """Remove a device or a mount that :meth:`audit` calls an orphan.
+
+        Only the caller can know that no other service uses it.
+        """
+        from computevol.engine.operations import orphans
+
+        call = Dispatch(
+            self._parts, "disconnect_orphan", timeout, None, request_id,
+            cancel, dry_run=dry_run,
+        )  # fmt: skip
+        work = partial(orphans.disconnect, arguments.text(path, "path"))
+        return call.one(NOBODY, NOBODY, work)
 
     def recover(
         self,

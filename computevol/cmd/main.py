@@ -35,6 +35,10 @@ COMMANDS = {
         "volumes:Teardown",
         "Release the volumes of a deleted instance.",
     ),
+    "host-disconnect": (
+        "volumes:DisconnectOrphan",
+        "Remove a device or a mount that nothing uses.",
+    ),
     "doctor": ("doctor:Doctor", "Check this host's set-up."),
 }
 

@@ -232,3 +232,18 @@ class Teardown(Command):
                 args.instance, dry_run=args.dry_run, timeout=args.timeout
             )
         )
+
+
+class DisconnectOrphan(Command):
+    brief = ("outcome",)
+
+    def add_arguments(self, parser: Parser) -> None:
+        parser.add_argument("path", metavar="PATH", help="As audit gives it.")
+        add_dry_run(parser)
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        given = {"dry_run": args.dry_run, "timeout": args.timeout}
+        return self.report(
+            _result_of(lambda: manager.disconnect_orphan(args.path, **given))
+        )

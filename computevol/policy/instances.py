@@ -85,6 +85,4 @@ def command_to_go_on(instance: NovaInstance) -> str:
     """For an instance that has a host, and no domain there."""
     if instance.vm_state == "shelved":
         return f"openstack server shelve --offload {instance.id}"
-    if instance.vm_state == "shelved_offloaded":
-        return f"openstack server unshelve {instance.id}"
     return f"openstack server reboot --hard {instance.id}"

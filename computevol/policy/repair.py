@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from computevol.model import (
     Evidence,
@@ -11,8 +11,10 @@ from computevol.model import (
     GuestView,
     Mapping,
     NovaInstance,
+    OnHost,
     Outcome,
     Remedy,
+    Snapshot,
     State,
     Step,
     Swap,
@@ -161,12 +163,12 @@ def to_rebuild(blank: Mapping, instance: NovaInstance | None) -> Mapping:
 
 
 def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
-    mine = [
-        each
-        for each in evidence.attachments or ()
-        if each.instance_id == mapping.instance_id
-        and (each.here or each.id in mapping.attachment_ids)
-    ]
+    listed = evidence.attachments or ()
+    listed = tuple(a for a in listed if a.instance_id == mapping.instance_id)
+    mine = [a for a in listed if a.here or a.id in mapping.attachment_ids]
+    if mapping.nova and not any(a.id in mapping.attachment_ids for a in mine):
+        # Nova reserves before it deletes, and writes its row after that.
+        mine += [each for each in listed if not each.connected]
     if any(each.here is False for each in mine):
         raise Conflict(
             "Nova's record names an attachment on another host, so a person "
@@ -176,7 +178,10 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
     # Nova writes a stopped guest's definition anew from its rows.
     domain = evidence.domain
     any_disk = mapping.nova and not (domain and domain.running)
-    if not any_disk and (found.disk is None or (mine and not found.matched)):
+    exported = any(each.connection for each in mine)
+    if not any_disk and (
+        found.disk is None or (exported and not found.matched)
+    ):
         raise Conflict(
             "the guest's disk does not match Cinder's connection info, so "
             "a person must choose"
@@ -188,7 +193,7 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
         mapping.cinder,
         attachment_id=own,
         extra_attachment_ids=tuple(
-            i for i in mapping.attachment_ids if i != own
+            a.id for a in mine if a.id != own and mapping.nova
         ),
     )
     goal = Goal.ATTACHED if found.disk else Goal.CONNECTED
@@ -197,7 +202,34 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
         evidence.volume.target_of if evidence.volume and mapping.nova else None
     )
     swap = Swap(migrating_volume_id=old_id)
-    return restore(replace(found.mapping, goal=goal, cinder=cinder, swap=swap))
+    # The row gets Cinder's size, so the guest must get it too.
+    row = evidence.instance and evidence.instance.mapping_of(mapping.volume_id)
+    grown = bool(row and row.volume.size not in (None, mapping.volume.size))
+    request = replace(mapping.request, extend=grown and not any_disk)
+    return restore(
+        replace(
+            found.mapping, goal=goal, cinder=cinder, swap=swap, request=request
+        )
+    )
+
+
+def orphan_at(
+    path: str, seen: Snapshot, cases: Sequence[Case]
+) -> OnHost | None:
+    """What a disconnect needs of it. None if the host has nothing there."""
+    for case in cases:
+        if is_unreadable(case):
+            raise Unavailable(f"nothing is done, as {case.problem.detail}")
+    for info in seen.host.devices:
+        found = seen.host.at(info)
+        if path in (found.mount, *found.paths):
+            if all(case.problem.device != info for case in cases):
+                raise Conflict(
+                    f"a guest, a mapping or an attachment accounts for {path};"
+                    " detach its volume"
+                )
+            return OnHost(info, seen.host.location(info))
+    return None
 
 
 def was_futile(end: Ending) -> bool:

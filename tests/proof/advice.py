@@ -23,6 +23,9 @@ def _parser():
     add("--dry-run", action="store_true")
     command("volume-refresh", "refresh")("--fenced")
     command("volume-attach", "attach")
+    command("host-disconnect", "disconnect_orphan")(
+        "--dry-run", action="store_true"
+    )
     add = command("volume-detach", "detach")
     add("--attachment", dest="attachment_id")
     add("--fenced")

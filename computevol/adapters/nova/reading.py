@@ -133,7 +133,13 @@ class Reader:
         actions: list[Record],
         started: datetime.datetime | None,
     ) -> NovaInstance:
-        host = instance["host"]
+        # An offload clears the host last, and an unshelve finds a new one.
+        offloaded = instance["vm_state"] == "shelved_offloaded"
+        host = (
+            None
+            if offloaded and not instance["task_state"]
+            else instance["host"]
+        )
         live = [each for each in records if not each["deleted"]]
         failed = [
             each
@@ -169,7 +175,7 @@ class Reader:
                 for some in _grouped(live, "volume_id").values()
             ),
             failed_attaches=tuple(
-                mappings.to_failed_attach(some, host)
+                mappings.to_failed_attach(some, host or "")
                 for some in _grouped(failed, "volume_id").values()
             ),
         )

@@ -8,6 +8,7 @@ from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
+from computevol.engine.steps import corrections
 from computevol.model import Evidence, Mapping, replace
 from computevol.model.errors import NotFound
 from computevol.policy.admission import leftovers, nova
@@ -33,7 +34,7 @@ def clear(job: Job, *, from_running: bool = False) -> Report:
     domain, mapping = gather.domain(job), job.blank()
     instance = common.consult_nova(job, domain, on_any_host=True)
     evidence = Evidence(domain, instance, gather.siblings(job))
-    instance = leftovers.check(mapping, evidence, from_running=from_running)
+    instance = leftovers.check(mapping, instance)
     for stored in evidence.siblings:
         if stored.volume_id == job.volume_id:
             if run := recover.reopen(job, stored):
@@ -45,6 +46,10 @@ def clear(job: Job, *, from_running: bool = False) -> Report:
         evidence = replace(evidence, trouble=error)
     evidence = replace(evidence, everywhere=gather.everywhere(job))
     evidence = gather.for_adoption(job, mapping, evidence)
-    found = leftovers.to_clear(mapping, evidence)
+    first, found = leftovers.to_clear(
+        mapping, evidence, from_running=from_running
+    )
+    if first and not job.dry_run:
+        corrections.make(job, first)
     end = common.start(Run(job, None, found)) if found else None
     return leftovers.cleared(end, instance)

@@ -5,43 +5,50 @@ from __future__ import annotations
 from computevol.model import (
     Evidence,
     Goal,
+    InCinder,
     Mapping,
     NovaInstance,
+    OnHost,
     Outcome,
     State,
     replace,
 )
+from computevol.model.corrections import SaveRow
 from computevol.model.errors import Conflict
 from computevol.policy import adoption, attachments, outcome
 from computevol.policy.admission import nova
 from computevol.policy.outcome import Ending, Report
 
 
-def check(
-    blank: Mapping, evidence: Evidence, *, from_running: bool
-) -> NovaInstance:
-    instance, domain = evidence.instance, evidence.domain
+def check(blank: Mapping, instance: NovaInstance | None) -> NovaInstance:
     if instance is None or not nova.is_away(instance, blank.host):
         raise Conflict(
             "--here-only is for an instance that Nova has on another host; "
             "leave it out"
         )
-    if domain and (domain.running or domain.suspended) and not from_running:
-        raise Conflict(
-            f"Nova has the instance on {instance.host or 'no host'}, yet a "
-            f"guest runs here; run audit {instance.id}"
-        )
     return instance
 
 
-def to_clear(mapping: Mapping, evidence: Evidence) -> Mapping | None:
-    """None if this host has nothing, and Nova's row needs nothing."""
-    instance = evidence.instance
+def to_clear(
+    mapping: Mapping, evidence: Evidence, *, from_running: bool
+) -> tuple[SaveRow | None, Mapping | None]:
+    """What comes first, if Nova's row can name its own host's attachment; and
+    the mapping that clears this host, unless there is nothing to do."""
+    instance, domain = evidence.instance, evidence.domain
     assert instance is not None
     free = attachments.unowned(evidence.attachments or (), evidence.everywhere)
     mine = [each for each in free if each.instance_id == instance.id]
     here = [each for each in mine if each.here]
     found = adoption.adopt(mapping, evidence, here)
+    if (
+        domain
+        and found.disk in domain.live + domain.image
+        and not from_running
+    ):
+        raise Conflict(
+            f"Nova has the instance on {instance.host or 'no host'}, yet a "
+            f"guest runs here with the volume; run audit {instance.id}"
+        )
     if found.unproven:
         raise Conflict(
             f"the disk {found.unproven.target} of the domain here cannot be "
@@ -52,17 +59,21 @@ def to_clear(mapping: Mapping, evidence: Evidence) -> Mapping | None:
     mapping = replace(found.mapping, state=State.DETACHING, request=request)
     row = instance.mapping_of(mapping.volume_id)
     named = [a for a in mine if row and a.id in row.attachment_ids]
-    if (
-        row is None
-        or not all(each.here for each in named)
-        or (not named and (here or found.disk) and instance.host)
-    ):
-        return adoption.holding(mapping, here) if here or found.disk else None
-    # Nova's row must go on naming an attachment, so it gets a reservation.
+    gone = adoption.holding(mapping, here) if here or found.disk else None
+    if row is None or not all(each.here for each in named):
+        return None, gone
+    if gone and instance.host and not named:
+        return None, gone  # its own host makes the attachment again
+    # Nova's row must go on naming an attachment.
+    for each in mine:
+        if each.connection and each.host and each.host == instance.host:
+            own = OnHost(each.connection)
+            return SaveRow(
+                replace(row, cinder=InCinder(each.id), on_host=own)
+            ), gone
     bare = [each for each in mine if not each.connected]
-    mapping = adoption.holding(mapping, bare + here)
-    return replace(
-        mapping.with_export_in_doubt(False),
+    return None, replace(
+        adoption.holding(mapping, bare + here).with_export_in_doubt(False),
         goal=Goal.RESERVED,
         request=replace(request, may_create_attachment=True),
         nova=row.nova,

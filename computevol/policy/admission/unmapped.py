@@ -143,7 +143,9 @@ def _is_current(named: str, mapping: Mapping, evidence: Evidence) -> bool:
     if named in mapping.attachment_ids:
         return True
     newer = mapping.nova or common.current(evidence.everywhere, mapping)
-    return not newer and any(a.id == named for a in _free(mapping, evidence))
+    free = _free(mapping, evidence)
+    in_use = [each for each in free if each.connected] or free
+    return not newer and any(each.id == named for each in in_use)
 
 
 def _spare(
@@ -201,8 +203,11 @@ def _is_alive(instance: NovaInstance | None) -> bool:
 
 def _refuse_root_or_guess(found: adoption.Adopted, evidence: Evidence) -> None:
     mapping, of_nova = found.mapping, _is_alive(evidence.instance)
-    doomed = evidence.instance and instances.never_started(evidence.instance)
-    if mapping.disk.boot_index == 0 and (found.disk or of_nova) and not doomed:
+    # Nova starts no guest of an instance that it has deleted or never built.
+    instance, domain = evidence.instance, evidence.domain
+    novas = instance or (domain and domain.nova_owned)
+    needed = of_nova and instance and not instances.never_started(instance)
+    if mapping.disk.boot_index == 0 and (needed if novas else found.disk):
         raise root_disk(of_nova=of_nova)
     if disk := found.unproven:
         why = f" ({evidence.trouble})" if evidence.trouble else ""
@@ -243,7 +248,9 @@ def _nova_needs_its_row(found: adoption.Adopted, evidence: Evidence) -> bool:
     """Whether the guest may be running on the other host, as after a live
     migration that failed late."""
     mapping, domain = found.mapping, evidence.domain
-    if not (mapping.nova and mapping.nova.ids):
+    if not (
+        mapping.nova and mapping.nova.ids and _is_alive(evidence.instance)
+    ):
         return False
     names_theirs = any(
         each.here is False and each.id in mapping.attachment_ids
@@ -262,6 +269,7 @@ def _refuse_unplaced(
     if evidence.domain or asked.attachment_id or asked.fenced:
         return
     of_nova = _is_alive(evidence.instance)
+    deleted = evidence.instance is not None and not of_nova
     if evidence.outage and of_nova:
         raise evidence.outage
     for each in take:
@@ -271,7 +279,7 @@ def _refuse_unplaced(
                 "host has the volume; if the guest runs nowhere, add "
                 f"--attachment {each.id}"
             )
-        if not (each.connected or mapping.nova or asked.force):
+        if not (each.connected or mapping.nova or asked.force or deleted):
             raise Conflict(
                 "the volume is reserved for the instance, which has no domain "
                 "here and may be shelved or on its way to another host; to "

@@ -106,6 +106,10 @@ class Pairs(Index):
             a.volume_id for a in here if path in host.at(a.connection).paths
         ]
         reads = leads[0] if leads and named not in leads else named
+        if self.pair(domain.id, reads).guest.names_disk:
+            reads = (
+                named  # that volume has a disk, so this one's path is stale
+            )
         self.pair(domain.id, reads).disks += (disk,)
         instance = self.snapshot.instances.get(domain.id)
         rows = adoption.recorded_as(disk, instance)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Optional
 
-from computevol.model import Age, Remedy
+from computevol.model import Age, ConnectionInfo, Remedy
 from computevol.model.corrections import Correction
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.pairs import Pairs
@@ -45,6 +45,8 @@ class Problem:
     detach_on_record: bool = False
     #: The volume that is meant, if there is no pair or it is not the pair's.
     volume_id: str | None = None
+    #: The device or the mount that is meant, if it is nobody's.
+    device: ConnectionInfo | None = None
     #: The volumes of a swap, all of which repair goes on with.
     related: tuple[str, ...] = ()
 

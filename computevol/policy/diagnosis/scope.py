@@ -117,6 +117,20 @@ def all_attachments(snapshot: Snapshot) -> Iterator[Attachment]:
     return (a for listed in snapshot.attachments.values() for a in listed)
 
 
+def judges_loose(snapshot: Snapshot, volume_id: str) -> bool:
+    """Nothing ties a volume that nobody has to a host, unless it is named."""
+    cell = snapshot.host_name is None and not is_narrow(snapshot)
+    return cell or snapshot.volume_id == volume_id
+
+
+def is_nobodys(snapshot: Snapshot, volume_id: str) -> bool:
+    return not (
+        snapshot.attachments.get(volume_id)
+        or any(each.volume_id == volume_id for each in snapshot.mappings)
+        or any(i.mapping_of(volume_id) for i in snapshot.instances.values())
+    )
+
+
 def unplaced(snapshot: Snapshot) -> Iterator[tuple[Attachment, list[str]]]:
     """Nova's half-made attachments elsewhere, with the hosts to ask about."""
     for each in all_attachments(snapshot):

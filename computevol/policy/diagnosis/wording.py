@@ -6,7 +6,10 @@ from computevol.model import Age, Finding, Remedy, Snapshot
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.problem import RISKS, Kind, Problem
 
-_WITH_DRY_RUN = ("computevol volume-detach", "computevol repair")
+_WITH_DRY_RUN = tuple(
+    f"computevol {verb}"
+    for verb in ("volume-detach", "repair", "host-disconnect")
+)
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
@@ -59,6 +62,8 @@ def _where(
     snapshot: Snapshot, problem: Problem, pair: Pair | None
 ) -> str | None:
     """The host on which the command is to run. None: any machine."""
+    if (problem.command or "").startswith("openstack"):
+        return None
     if problem.host or snapshot.host_name:
         return problem.host or snapshot.host_name
     instance = pair.instance if pair else None

@@ -34,15 +34,12 @@ def if_connected(snapshot: Snapshot, volume: Volume) -> str:
 def _held_by_nobody(pairs: Pairs, *wrong: str) -> Iterator[Problem]:
     snapshot = pairs.snapshot
     afar = snapshot.host_name is None
-    if not (snapshot.volume_id or (afar and not snapshot.instance_id)):
-        return  # nothing ties such a volume to a host, unless it is named
-    known = {p.volume_id for p in pairs.all.values() if p.mappings or p.disks}
-    for instance in snapshot.instances.values():
-        known |= {each.volume_id for each in instance.mappings}
     for volume in snapshot.volumes.values():
-        held = volume.id in known or snapshot.attachments.get(volume.id)
-        wanted = snapshot.volume_id in (None, volume.id)
-        if volume.status not in wrong or held or not wanted:
+        if not (
+            volume.status in wrong
+            and scope.judges_loose(snapshot, volume.id)
+            and scope.is_nobodys(snapshot, volume.id)
+        ) or any(p.disks for p in pairs.of_volume[volume.id]):
             continue
         found = advice.correct(
             f"it is {volume.status}, with no attachment",

@@ -15,6 +15,34 @@ _WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
 
 
 @KINDS.row(
+    "guest-outlived-instance",
+    "data",
+    "Nova has deleted the instance, and its domain still has the volume",
+    "Start nova-compute, or destroy the domain. repair leaves it.",
+)
+def guest_outlived_instance(pair: Pair) -> Problem | None:
+    has_disk = pair.disks or pair.guest.names_disk
+    asked = pair.mappings and all(m.goal is Goal.GONE for m in pair.mappings)
+    if pair.instance_deleted and has_disk and not asked:
+        detail = "nova-compute destroys such a domain when it runs again"
+        return advice.detach(pair, detail)
+    return None
+
+
+@KINDS.row(
+    "unknown-domain",
+    "data",
+    "a domain that Nova made has the volume, and Nova has no such instance",
+    "Destroy the domain, or detach the volume.",
+)
+def unknown_domain(pair: Pair) -> Problem | None:
+    novas = pair.domain is not None and pair.domain.nova_owned
+    if novas and pair.disks and pair.unmapped and pair.instance is None:
+        return advice.detach(pair, "its records may have been purged")
+    return None
+
+
+@KINDS.row(
     "two-guests",
     "data",
     "a single-attach volume is in two guests",
@@ -51,6 +79,8 @@ def interrupted(pair: Pair) -> Problem | None:
         if mapping.has_work:
             detail = f"it is {mapping.state}, on its way to {mapping.goal}"
             if not mapping.request.forbidden:
+                if mapping.nova and mapping.goal is not Goal.GONE:
+                    return advice.restore(pair, detail, Remedy.FINISH)
                 return Problem(detail, Remedy.FINISH)
             verb = "detach" if mapping.goal is Goal.GONE else "attach"
             return Problem(

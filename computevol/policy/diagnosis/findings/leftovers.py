@@ -172,19 +172,18 @@ def orphan_device(pairs: Pairs) -> Iterator[Problem]:
         )
         if busy or snapshot.volume_id not in (None, named):
             continue
-        paths = sorted(found.paths)
-        doubt = advice.NOBODY_USES
-        if named:
-            command = f"computevol volume-detach {NOBODY} {named}"
-        elif found.mount:
-            command = shlex.join(["umount", found.mount])
-        else:  # only the array knows whose it is, by its WWN
-            command, doubt = shlex.join(["lsblk", "-o", "+WWN", *paths]), ""
+        paths = [found.mount] if found.mount else sorted(found.paths)
+        words = (
+            ["volume-detach", NOBODY, named]
+            if named
+            else ["host-disconnect", *paths[:1]]
+        )
         yield Problem(
-            f"it is {found.mount or ', '.join(paths)}",
-            command=command,
-            only_if=doubt,
+            f"it is {', '.join(paths)}",
+            command=shlex.join(["computevol", *words]),
+            only_if=advice.NOBODY_USES,
             volume_id=named,
+            device=info,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from computevol.model import Goal, Remedy, replace
+from computevol.model import Remedy, replace
 from computevol.model.corrections import ClearTask, EndMigration, MoveInstance
 from computevol.policy import instances
 from computevol.policy.diagnosis import advice
@@ -26,10 +26,17 @@ def stale_task(pair: Pair) -> Problem | None:
     found = Problem(
         f"it is {state}", command=instances.command_to_reset(instance)
     )
-    if instance.host is None and instance.vm_state == "shelved_offloaded":
-        # After a reset, Nova would neither start nor unshelve it.
-        found = advice.correct(found.detail, ClearTask(instance))
-    return replace(found, age=instance.age, anywhere=True)
+    shelved = (instance.vm_state or "").startswith("shelved")
+    if not shelved or instance.task_state == "deleting":
+        return replace(found, age=instance.age, anywhere=True)
+    # After a reset, Nova would start it without the snapshot that it took.
+    if pair.domain and pair.domain.running and not pair.instance_is_away:
+        active = f"openstack server set --state active {instance.id}"
+        return replace(found, age=instance.age, command=active, anywhere=True)
+    if pair.instance_is_away and pair.host_is_up:
+        return Problem(found.detail, age=instance.age, host=instance.host)
+    found = advice.correct(found.detail, ClearTask(instance))
+    return replace(found, age=instance.age, anywhere=not pair.host_is_up)
 
 
 @KINDS.row(
@@ -93,7 +100,9 @@ def stale_migration(pair: Pair) -> Problem | None:
 def stray_guest(pair: Pair) -> Problem | None:
     domain, instance = pair.domain, pair.instance
     runs = domain and (domain.running or domain.suspended)
-    if not (instance and pair.instance_is_away and runs and pair.disks):
+    if not (instance and pair.instance_is_away and runs):
+        return None
+    if not any(d in domain.live + domain.image for d in pair.disks if domain):
         return None
     return Problem(
         f"that is {instance.host or 'no host'}; virsh destroy stops this one",
@@ -119,7 +128,12 @@ def leftover(pair: Pair) -> Problem | None:
         here = [each.id for each in pair.attachments if each.here]
         here += [each.target for each in pair.disks]
         detail = f"this host has {' and '.join(dict.fromkeys(here))}"
-        return Problem(detail, Remedy.CLEAR) if here else None
+        if not here:
+            return None
+        row_ids = pair.row.attachment_ids if pair.row else ()
+        if any(each in here for each in row_ids):  # it needs a reservation
+            return advice.restore(pair, detail, Remedy.CLEAR)
+        return Problem(detail, Remedy.CLEAR)
     if pair.elsewhere and (pair.from_afar or pair.domain or not pair.row):
         return advice.other_host(pair, pair.elsewhere)
     return None
@@ -151,31 +165,3 @@ def failed_build(pair: Pair) -> Problem | None:
     if pair.host_is_down:
         return advice.detach_fenced(pair, row.host)
     return Problem(remedy=Remedy.RELEASE, anywhere=instance.host is None)
-
-
-@KINDS.row(
-    "guest-outlived-instance",
-    "data",
-    "Nova has deleted the instance, and its domain still has the volume",
-    "Start nova-compute, or destroy the domain. repair leaves it.",
-)
-def guest_outlived_instance(pair: Pair) -> Problem | None:
-    has_disk = pair.disks or pair.guest.names_disk
-    asked = pair.mappings and all(m.goal is Goal.GONE for m in pair.mappings)
-    if pair.instance_deleted and has_disk and not asked:
-        detail = "nova-compute destroys such a domain when it runs again"
-        return advice.detach(pair, detail)
-    return None
-
-
-@KINDS.row(
-    "unknown-domain",
-    "data",
-    "a domain that Nova made has the volume, and Nova has no such instance",
-    "Destroy the domain, or detach the volume.",
-)
-def unknown_domain(pair: Pair) -> Problem | None:
-    novas = pair.domain is not None and pair.domain.nova_owned
-    if novas and pair.disks and pair.unmapped and pair.instance is None:
-        return advice.detach(pair, "its records may have been purged")
-    return None

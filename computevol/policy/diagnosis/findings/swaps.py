@@ -6,8 +6,11 @@ gives only the next thing to do, and repair looks again after it.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from computevol.model import (
     Device,
+    Disk,
     InCinder,
     OnHost,
     Remedy,
@@ -22,8 +25,9 @@ from computevol.model.corrections import (
     SaveRow,
 )
 from computevol.policy import statuses
-from computevol.policy.diagnosis import advice
+from computevol.policy.diagnosis import advice, scope
 from computevol.policy.diagnosis.pair import Pair, Pivot
+from computevol.policy.diagnosis.pairs import Pairs
 from computevol.policy.diagnosis.problem import Problem, Table
 
 KINDS = Table()
@@ -33,11 +37,30 @@ _MENDS = (
 )
 
 
+def _with_no_instance(pairs: Pairs) -> Iterator[Problem]:
+    """Cinder copies a volume that nobody has by itself, which takes long."""
+    snapshot = pairs.snapshot
+    for new in snapshot.volumes.values():
+        old = snapshot.volumes.get(new.target_of or "")
+        if not (old and old.migrating and scope.age(snapshot, new).stale):
+            continue
+        free = [scope.is_nobodys(snapshot, v.id) for v in (old, new)]
+        if all(free) and scope.judges_loose(snapshot, old.id):
+            yield replace(
+                advice.correct("nobody has it", FailRetype(old.id, new.id)),
+                only_if=f"nothing is needed from {new.id}, which then goes",
+                age=scope.age(snapshot, new),
+                volume_id=old.id,
+                anywhere=True,
+            )
+
+
 @KINDS.row(
     "unfinished-retype",
     "data",
     "Cinder's retype or migration of the volume has stopped half way",
     _MENDS,
+    of_all=_with_no_instance,
     from_afar=True,
 )
 def unfinished_retype(pair: Pair) -> Problem | None:
@@ -107,9 +130,13 @@ def _undo(old: Pair, new: Volume) -> Problem:
     )
 
 
+def _copied(pair: Pair) -> Disk | None:
+    disks = (pair.guest.live, *pair.disks) if pair.instance else ()
+    return next((each for each in disks if each and each.mirror), None)
+
+
 def _abort_copy(pair: Pair) -> Problem | None:
-    disk = pair.guest.live
-    if not (pair.from_nova and disk and disk.mirror):
+    if (disk := _copied(pair)) is None or pair.snapshot.unread:
         return None
     found = advice.correct(
         f"the copy of {disk.target} is ready, and Nova has not switched to it",
@@ -123,11 +150,13 @@ def _abort_copy(pair: Pair) -> Problem | None:
     "unfinished-swap", "data", "Nova's swap has stopped half way", _MENDS
 )
 def unfinished_swap(pair: Pair) -> Problem | None:
+    if pair.mappings and not pair.from_nova:
+        return None
     if pair.pivot and not pair.snapshot.unread:
         return _point_row(pair, pair.pivot)
     if found := _abort_copy(pair):
         return found
-    copied = [p for p in pair.siblings if p.guest.live and p.guest.live.mirror]
+    copied = [p for p in pair.siblings if _copied(p)]
     if copied and pair.attachments and not pair.mappings:
         return _abort_copy(copied[0])
     return None

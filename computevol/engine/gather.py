@@ -85,7 +85,10 @@ def _has_no_guests(job: Job) -> bool:
         return not (
             nova is None
             or name in nova.compute_hosts().names
-            or any(m.on_host.device for m in job.store.rows(host=name))
+            or any(
+                m.holds_host and not m.adopted
+                for m in job.store.rows(host=name)
+            )
             or any(job.cinder.all_attachments(job.call, here=True))
         )
     return False

@@ -154,6 +154,7 @@ def judge_disks(
     """Each disk that no other mapping owns, and whether it is this one's."""
     host, here = evidence.host, evidence.attached_here
     swap = swapped_for(evidence.volume, here or (), evidence.instance)
+    rows = evidence.instance.mappings if evidence.instance else ()
     judged = []
     for disk in usage.unmapped_disks(evidence.domain, evidence.siblings, host):
         path = host.resolve(disk.source)
@@ -169,7 +170,8 @@ def judge_disks(
                 for a in here
                 if path in host.at(a.connection).paths
             ),
-            recorded_as=recorded_as(disk, evidence.instance),
+            recorded_as=(named := recorded_as(disk, evidence.instance)),
+            recorded_beside=frozenset(m.volume_id for m in rows) - named,
             swap_begun=swap is not None,
         )
         judged.append(Judged(disk, info, verdict(mapping, found)))
@@ -213,6 +215,12 @@ def _from_device(
         for other in evidence.on_this_host
         if other.on_host.location and other.holds_host
         if disk is None or other.volume_id != mapping.volume_id
+    }
+    anothers |= {
+        host.location(each.connection).target
+        for each in evidence.attached_here or ()
+        if each.connection and each.volume_id != mapping.volume_id
+        if path in host.at(each.connection).paths
     }
     for info in host.devices:
         found, named = host.at(info), info.data.get("volume_id")

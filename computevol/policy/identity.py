@@ -43,6 +43,8 @@ class FoundDisk(MappedDisk):
     attached_as: frozenset[str] | None = frozenset()
     #: The volumes whose rows in Nova's table have its device name.
     recorded_as: frozenset[str] = frozenset()
+    #: Those whose rows have another, and which are so not swapped in here.
+    recorded_beside: frozenset[str] = frozenset()
     #: Nova has begun to swap the volume for one that it has no row for.
     swap_begun: bool = False
 
@@ -138,7 +140,7 @@ def _with_another_source(volume_id: str, found: FoundDisk) -> Verdict:
     """The disk bears the volume's serial, and Cinder does not lead to it."""
     if found.attached_as is None:
         return Verdict.UNPROVEN
-    if found.attached_as - {volume_id}:
+    if found.attached_as - {volume_id} - found.recorded_beside:
         # It was swapped. Nova's row stays the old one's until that has ended.
         unfinished = volume_id in found.recorded_as
         return Verdict.UNPROVEN if unfinished else Verdict.ANOTHERS

@@ -138,9 +138,11 @@ def _get_export(
     if seen.attachments is None:
         return Step.LOOK_AT_CINDER
     mine = seen.find(mapping.cinder.attachment_id)
+    known = mapping.on_host.location or mapping.on_host.device
+    void = mine is None or (mapping.adopted and not mine.connected)
+    if known and void and not guest.uses:
+        return Step.START_OVER  # its address is not the one that we will get
     if mine is None:
-        if mapping.on_host.location and not guest.uses:
-            return Step.START_OVER  # the connection info that we have is void
         return _new_attachment(mapping, seen, Step.CREATE)
     if attachments.to_delete(mapping, seen):
         return _delete(mapping, seen)

@@ -395,3 +395,4 @@ class _Builder:
         if status == "retyping":
             self.cinder._volume(world.old.id).migrating_to = world.new.id
             self.cinder._volume(world.new.id).target_of = world.old.id
+            self.cinder._volume(world.new.id).target_of = world.old.id

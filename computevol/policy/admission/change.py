@@ -87,7 +87,8 @@ def reconnect(
 def novas_to_refresh(
     blank: Mapping, instance: NovaInstance | None, siblings: Iterable[Mapping]
 ) -> Mapping:
-    found = instance and instance.mapping_of(blank.volume_id)
+    alive = instance is not None and not instance.deleted
+    found = instance and alive and instance.mapping_of(blank.volume_id)
     if not found:
         raise common.no_mapping(blank)
     if any(each.volume_id == blank.volume_id for each in siblings):

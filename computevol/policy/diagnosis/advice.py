@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
+
 from computevol.model import Attachment, Remedy, replace
 from computevol.model.corrections import Correction
 from computevol.policy import statuses
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.problem import Problem
+from computevol.policy.identity import bears
 
 NOBODY_USES = "no other cell or service, such as Zun or cinder-backup, uses it"
 
@@ -19,6 +22,20 @@ def command(verb: str, pair: Pair, *flags: str) -> str:
 def detach(pair: Pair, detail: str, *flags: str) -> Problem:
     """Only a person takes a disk from a running guest."""
     running = pair.disks or pair.guest.uses
+    for disk in pair.disks[:1]:
+        if not (bears(disk, pair.volume_id) or pair.volume_id in disk.source):
+            # Nothing but its path ties it to the volume, so we would refuse.
+            words = [
+                "detach-disk",
+                pair.instance_id,
+                disk.target,
+                "--persistent",
+            ]
+            return Problem(
+                f"{detail}; {disk.target} has the serial {disk.serial}",
+                command=shlex.join(["virsh", *words]),
+                only_if="the guest is to lose the disk",
+            )
     return Problem(
         detail,
         command=command("volume-detach", pair, *flags),
@@ -65,7 +82,8 @@ def refresh(pair: Pair, detail: str = "") -> Problem:
 
 
 def stop(pair: Pair, detail: str) -> Problem:
-    how = "openstack server stop" if pair.from_nova else "virsh shutdown"
+    novas = pair.from_nova and pair.instance and pair.instance.launched
+    how = "openstack server stop" if novas else "virsh shutdown"
     return Problem(
         "; ".join(filter(None, (detail, "stop the guest, and audit again"))),
         command=f"{how} {pair.instance_id}",

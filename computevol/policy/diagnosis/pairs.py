@@ -115,33 +115,49 @@ class Pairs(Index):
         rows = adoption.recorded_as(disk, instance)
         if instance is None or instance.host != self.snapshot.host_name:
             return
-        proven = True
+        volumes = self.snapshot.volumes
         if not leads and named in rows:  # as after a reboot of the host
-            volume = self.snapshot.volumes.get(named)
-            begun = adoption.swapped_for(volume, here, instance)
-            in_source = naming.volume_in(disk.source)
-            reads, proven = in_source or begun or named, bool(in_source)
+            begun = adoption.swapped_for(volumes.get(named), here, instance)
+            reads = naming.volume_in(disk.source) or begun or named
         # A swapped disk keeps its first serial, through any number of swaps.
         if rows and reads != named and not instance.mapping_of(reads):
-            old_id = named if named in rows else min(rows)
-            self._add_pivot(domain.id, Pivot(disk, old_id, reads, proven))
+            old = self.pair(domain.id, named if named in rows else min(rows))
+            # Any other path may have gone to that volume by chance.
+            proven = reads in disk.source or bool(
+                leads and disk in domain.live and self._swapped(old, reads)
+            )
+            self._add_pivot(old, Pivot(disk, old.volume_id, reads, proven))
 
     def _add_pivots_of_lost_domains(self) -> None:
         """Nova completes the new attachment only after the pivot."""
-        for old in list(self.all.values()):
-            here = self._attached_here[old.instance_id]
-            if old.from_nova and not old.domain:
-                new_id = adoption.swapped_for(old.volume, here, old.instance)
-                done = [a.status for a in here if a.volume_id == new_id]
-                if new_id and "attached" in done and old.volume:
-                    proven = old.volume.migrating
-                    pivot = Pivot(None, old.volume_id, new_id, proven)
-                    self._add_pivot(old.instance_id, pivot)
+        for old in [
+            p for p in self.all.values() if p.from_nova and not p.domain
+        ]:
+            for new in old.siblings:
+                done = any(
+                    a.here and a.status == "attached" for a in new.attachments
+                )
+                if done and not new.row and self._swapped(old, new.volume_id):
+                    proven = old.volume is not None and old.volume.migrating
+                    pivot = Pivot(None, old.volume_id, new.volume_id, proven)
+                    self._add_pivot(old, pivot)
 
-    def _add_pivot(self, instance_id: str, pivot: Pivot) -> None:
+    def _swapped(self, old: Pair, new_id: str) -> bool:
+        """Whether Cinder or Nova has on record that such a swap began."""
+        new, listed = (
+            self.snapshot.volumes.get(new_id),
+            self.snapshot.attachments,
+        )
+        if new and new.target_of:
+            return new.target_of == old.volume_id
+        failed = old.instance.failed_actions if old.instance else ()
+        detaching = old.volume is not None and old.volume.status == "detaching"
+        released = not listed.get(old.volume_id)
+        return detaching or (released and "swap_volume" in failed)
+
+    def _add_pivot(self, old: Pair, pivot: Pivot) -> None:
         if pivot.new_id in self.snapshot.volumes:
-            for each in (pivot.old_id, pivot.new_id):
-                self.pair(instance_id, each).pivot = pivot
+            old.pivot = self.pair(old.instance_id, pivot.new_id).pivot = pivot
 
     def _add_attachments(self) -> None:
         snapshot = self.snapshot

@@ -134,8 +134,8 @@ def _nova_interrupted(pair: Pair, mapping: Mapping) -> Problem | None:
 def domain_gone(pair: Pair) -> Problem | None:
     mapping, instance = pair.mapping, pair.instance
     if mapping and instance and instance.deleted and pair.from_nova:
-        if pair.elsewhere:
-            return None  # that attachment comes first
+        if pair.elsewhere and not any(each.here for each in pair.attachments):
+            return advice.other_host(pair, pair.elsewhere)
         if pair.host_is_down:
             return advice.detach_fenced(pair, mapping.host)
         detail = "Nova has deleted the instance"
@@ -245,7 +245,7 @@ def _differ(pair: Pair, own: Attachment) -> bool:
     if own.here is False and mapping.cinder.attachment_id:
         return True  # with no id, it is from before Cinder recorded hosts
     if not (ours and theirs):
-        return False
+        return pair.from_nova and theirs is not None
     try:
         known = mapping.on_host.location or host.location(ours)
         moved = known.target != host.location(theirs).target

@@ -100,14 +100,7 @@ def unmapped_disk(pair: Pair) -> Problem | None:
     proven = (named or marked) if here else named and pair.volume and not away
     if proven and not pair.instance_is_novas:
         return advice.restore(pair, detail, Remedy.REBUILD)
-    if named or marked:
-        return advice.detach(pair, detail)
-    return Problem(
-        f"{detail}, with the serial {disk.serial}",
-        command=f"virsh detach-disk {pair.instance_id} "
-        f"{shlex.quote(disk.target)} --persistent",
-        only_if="the guest is to lose the disk",
-    )
+    return advice.detach(pair, detail)
 
 
 @KINDS.row(

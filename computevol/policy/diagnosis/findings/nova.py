@@ -156,6 +156,9 @@ def failed_build(pair: Pair) -> Problem | None:
         return None
     if pair.elsewhere:
         return advice.other_host(pair, pair.elsewhere)
+    own = pair.own_attachment
+    if pair.from_afar and pair.host_is_up and own and own.connected:
+        return None  # its guest may be running all the same
     if row.origin.source_type != "volume" and row.volume.delete_on_termination:
         return Problem(
             command=f"openstack server delete {instance.id}",

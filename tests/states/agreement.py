@@ -52,9 +52,8 @@ def cannot_go_on(world):
         yield "Nova's host has no domain"
     if server["host"] and server["vm_state"] == "shelved_offloaded":
         yield "an offloaded instance has a host"
-    if not server["launched_at"] and not any(
-        each.running for each in world.guests()
-    ):
+    runs = any(g.running and g.host == server["host"] for g in world.guests())
+    if not (server["launched_at"] or runs):
         yield "an instance that Nova will never start has a row"
 
 

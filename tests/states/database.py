@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from tests.nova.cell import Cell
 #: All that Nova did was long before any grace_time or stale_time.
 LONG_AGO = "2020-01-01 00:00:00"
 LATER = "2020-01-02 00:00:00"
+_JUST_NOW = re.compile(r"\d{4}-\d\d-\d\d [\d:]{8}\.\d+")
 _READS = ("instance", "instances", "by_id", "archived", "holders")
 _READS += ("compute_hosts",)
 
@@ -36,7 +38,7 @@ def _open():
     return direct, adapter, [name for (name,) in direct.execute(names)]
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=4096)
 def _answers(contents):
     """What the adapter has read from a database with these contents. Reading
     is most of the cost, and many states have the same rows."""
@@ -89,8 +91,8 @@ class Database:
             self._known = None
             return method(*args, **options)
         if self._known is None:
-            tables = (tuple(map(tuple, self.select(t))) for t in self._tables)
-            self._known = _answers(tuple(tables))
+            rows = [list(map(tuple, self.select(t))) for t in self._tables]
+            self._known = _answers(_JUST_NOW.sub("now", repr(rows)))
         key = repr((name, args, options))
         if key not in self._known:
             found = method(*args, **options)

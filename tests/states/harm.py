@@ -57,6 +57,9 @@ class Watch:
         for host, storage in self._exports - self._accounted_exports():
             if host in storage.exports and world.volume_of(storage):
                 raise Failure("an export has outlived its attachment")
+        if world.server["launched_at"] and not world.server["deleted"]:
+            if not world.database.mappings(volume_id=world.sibling.id):
+                raise Failure("harm: the instance has lost its other volume")
         if self._latest and not world.server["deleted"]:
             volume = world.volume_of(self._latest)
             if not (volume and world.database.mappings(volume_id=volume.id)):

@@ -214,6 +214,8 @@ def impossible(state):
             "only a host stops or shelves an instance, and Nova clears the "
             "host only of one that is offloaded or has failed"
         )
+    if s.server == "offloaded" and s.placed == "yes" and s.home != "none":
+        return "Nova removes the domain before it records the offload"
     if s.server in ("unlaunched", "building") and s.migration != "none":
         return "Nova moves no instance that has never been launched"
     if s.dead != "none" and (s.runs(s.dead) or s.device(s.dead) != "usual"):
@@ -245,66 +247,99 @@ def _has_another_name(s):
     )
 
 
-_ALL = object()
-_ROWS = DIMENSIONS["row"][:-1]
-_RECORDS = {"row": _ROWS, "attachments": _ALL}
-_FEW_RECORDS = {
-    "row": _ROWS[:5],
-    "attachments": ("home", "none", "bare", "away", "home+away"),
-}
-_FEW_GUESTS = ("running", "none", "stopped")
+def _product(**varied):
+    """Of these values; of all of its values, for a dimension given ``...``."""
+    axes = [DIMENSIONS[k] if v is ... else v for k, v in varied.items()]
+    return [
+        dict(zip(varied, values, strict=True))
+        for values in itertools.product(*axes)
+    ]
 
-#: Each is the full product of dimensions that bear on one another.
+
+_RECORDS = _product(row=DIMENSIONS["row"][:-1], attachments=...)
+#: Those that Nova's own failures leave most often.
+_USUAL = [
+    {"row": row, "attachments": attachments}
+    for row, some in {
+        "home": ("home", "home+away"),
+        "away": ("away", "home+away"),
+        "bare": ("bare",),
+        "deleted": ("none",),
+        "none": ("home", "none"),
+    }.items()
+    for attachments in some
+]
+_DOMAINS = ("running", "none", "stopped")
+_STATUSES = DIMENSIONS["status"][:-1]
+
+#: Each is the full product of some records, and of the dimensions that bear on
+#: one another there.
 FAMILIES = {
-    "one host": {**_RECORDS, "status": DIMENSIONS["status"][:-1]}
-    | {"home": _PLAIN},
-    "two hosts": {**_RECORDS, "home": _PLAIN, "away": _PLAIN},
-    "devices": {**_FEW_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS}
-    | {"home_device": _ALL, "away_device": _ALL},
-    "instances": {**_FEW_RECORDS, "row": _ROWS, "home": _FEW_GUESTS}
-    | {"server": _ALL, "task": _ALL, "placed": _ALL},
-    "instances and statuses": {**_FEW_RECORDS, "home": _FEW_GUESTS[:2]}
-    | {"server": ("error", "shelved", "offloaded", "deleted")}
-    | {"status": ("available", "error", "attaching", "detaching", "in-use")},
-    "dead hosts": {**_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS[:2]}
-    | {"dead": SIDES, "server": ("active", "error", "deleted")},
-    "migrations": {**_FEW_RECORDS, "home": _FEW_GUESTS, "away": _FEW_GUESTS}
-    | {"migration": _ALL},
-    "swaps": {
-        "row": ("home", "none", "deleted", "new"),
-        "attachments": ("home", "none"),
-        "status": ("right", "detaching", "error", "retyping"),
-        "target": DIMENSIONS["target"][1:],
-        "home": (*_FEW_GUESTS, *_SWAPPING),
-        "server": ("active", "deleted"),
-    },
-    "detaches": {**_FEW_RECORDS, "home": _PLAIN, "action": ("detach",)}
-    | {"status": ("right", "detaching")},
-    "sizes": {**_FEW_RECORDS, "home": _PLAIN, "size": ("grown",)}
-    | {"status": ("right", "available", "detaching")},
+    "guest": (_RECORDS, _product(home=_PLAIN)),
+    "status": (_RECORDS, _product(status=_STATUSES, home=_DOMAINS[:2])),
+    "status and guest": (_USUAL, _product(status=_STATUSES, home=_PLAIN)),
+    "other host": (_RECORDS, _product(home=_DOMAINS[:2], away=_DOMAINS)),
+    "two guests": (_USUAL, _product(home=_PLAIN, away=_PLAIN)),
+    "devices": (
+        _USUAL,
+        _product(home=_DOMAINS, home_device=..., away_device=...),
+    ),
+    "instance": (
+        _USUAL,
+        _product(server=..., task=..., placed=..., home=_DOMAINS),
+    ),
+    "instance and status": (
+        _USUAL,
+        _product(
+            server=("offloaded", "deleted"),
+            placed=...,
+            status=_STATUSES,
+            home=["none"],
+        ),
+    ),
+    "dead host": (_RECORDS, _product(dead=SIDES, home=_DOMAINS[::2])),
+    "dead host and instance": (
+        _USUAL,
+        _product(dead=SIDES, server=..., home=["none"]),
+    ),
+    "migration": (
+        _USUAL[:4],
+        _product(migration=..., home=_DOMAINS, away=_DOMAINS),
+    ),
+    "swap": (
+        _product(row=("home", "new"), attachments=("home", "none")),
+        _product(
+            status=("right", "detaching", "retyping"),
+            target=DIMENSIONS["target"][1:],
+            home=(*_DOMAINS, *_SWAPPING),
+            server=("active", "deleted"),
+        ),
+    ),
+    "detach": (
+        _USUAL,
+        _product(action=["detach"], status=["detaching"], home=_PLAIN),
+    ),
+    "size": (_USUAL, _product(size=["grown"], home=_PLAIN)),
 }
-#: A family's states take their values of these by turns.
-_BY_TURNS = ("disk", "on", "protocol", "alias")
-#: How many more are drawn from the whole space.
-_DRAWN = 1000
+#: Each state of a family has these by lot.
+_BY_LOT = ("disk", "on", "protocol", "alias")
 
 
-def _family(name, varied):
+def _family(name):
     dice = random.Random(name)
-    axes = [DIMENSIONS[k] if v is _ALL else v for k, v in varied.items()]
-    for values in itertools.product(*axes):
-        state = State(**dict(zip(varied, values, strict=True)))
+    for records, others in itertools.product(*FAMILIES[name]):
+        state = State(**records, **others)
         if is_listed(state):
-            for key in _BY_TURNS:
+            for key in _BY_LOT:
                 value = dice.choice(DIMENSIONS[key])
                 other = dataclasses.replace(state, **{key: value})
                 state = other if is_listed(other) else state
             yield state
 
 
-def _drawn():
+def _drawn(seed):
     """Faults of any dimensions together, a few at a time."""
-    dice = random.Random("drawn")
+    dice = random.Random(seed)
     while True:
         keys = dice.sample(list(DIMENSIONS), dice.randint(4, 10))
         state = State(**{key: dice.choice(DIMENSIONS[key]) for key in keys})
@@ -316,8 +351,9 @@ def is_listed(state):
     return not (impossible(state) or _has_another_name(state))
 
 
-def states():
-    """All that the whole run visits, those with the fewest faults first."""
-    found = [s for each in FAMILIES.items() for s in _family(*each)]
-    found += itertools.islice(_drawn(), _DRAWN)
+def states(drawn=300, seed=0):
+    """The families, and so many more that are drawn from the whole space.
+    Those with the fewest faults come first."""
+    found = [state for name in FAMILIES for state in _family(name)]
+    found += itertools.islice(_drawn(seed), drawn)
     return sorted(dict.fromkeys(found), key=lambda each: len(each.faults))

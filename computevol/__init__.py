@@ -30,12 +30,14 @@ if TYPE_CHECKING:
         Unavailable,
         VolumeAttachmentNotFound,
     )
+    from computevol.model.explanation import Entry, Explanation, Happening
 else:
 
     def __getattr__(name):
         # On demand, so that the command's --help loads none of it.
         if name in __all__:
-            for home in ("model.errors", "model", "adapters.guest.xml", "api"):
+            models = ("model.errors", "model", "model.explanation")
+            for home in (*models, "adapters.guest.xml", "api"):
                 module = importlib.import_module(f"{__name__}.{home}")
                 if hasattr(module, name):
                     return getattr(module, name)
@@ -50,9 +52,12 @@ __all__ = [
     "ComputeVolError",
     "ConfigurationError",
     "Conflict",
+    "Entry",
     "Event",
+    "Explanation",
     "Finding",
     "Goal",
+    "Happening",
     "InvalidRequest",
     "NewVolume",
     "NotFound",

@@ -68,7 +68,8 @@ class Story:
         self.show(volume, places.NOWHERE)
 
     def stuck_volume(self):
-        cloud, volume = self.cloud, self.cloud.create_volume()
+        cloud = self.cloud
+        volume = cloud.create_volume(name="reports")
 
         chapter(
             "6. A stuck volume",
@@ -82,12 +83,15 @@ class Story:
         stuck = places.Places(cinder=("attached",), exports=(HOST,))
         self.show(volume, stuck)
 
-        chapter("7. Find it")
-        self.run("audit", expect=4)
+        chapter("7. Explain it", "The ticket gives only the volume's name.")
+        self.run("explain", "reports", expect=4)
 
         chapter("8. Repair it")
         self.run("repair", "--yes")
         self.show(volume, places.NOWHERE)
+
+        chapter("9. Look again", "The repair has left a trail.")
+        self.run("explain", "reports")
         self.run("audit")
 
     def run(self, *arguments, expect=0):

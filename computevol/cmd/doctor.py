@@ -20,26 +20,32 @@ from computevol.model.errors import (
 
 if TYPE_CHECKING:
     from computevol import VolumeManager
-    from computevol.ports import Call, Parts
+    from computevol.engine.job import Job
 
 
 class Advice(Exception):
     """Not everything works, but attach and detach may."""
 
 
-def _configuration(parts: Parts, call: Call) -> str:
-    return f"read; this host is {parts.host_name}"
+def _is_controller(job: Job) -> bool:
+    from computevol.engine import gather
+
+    return gather.is_controller(job)
 
 
-def _credentials(parts: Parts, call: Call) -> str:
-    project = parts.cinder.check(call)
+def _configuration(job: Job) -> str:
+    return f"read; this host is {job.parts.host_name}"
+
+
+def _credentials(job: Job) -> str:
+    project = job.cinder.check(job.call)
     return f"project {project.project_id}, with a service token"
 
 
-def _admin_role(parts: Parts, call: Call) -> str:
-    parts.cinder.check(call)
+def _admin_role(job: Job) -> str:
+    job.cinder.check(job.call)
     try:
-        parts.cinder.check(call, admin=True)
+        job.cinder.check(job.call, admin=True)
     except ConfigurationError:
         raise Advice(
             "these credentials see one project, and cannot force a detach; "
@@ -48,19 +54,19 @@ def _admin_role(parts: Parts, call: Call) -> str:
     return "present"
 
 
-def _cinder(parts: Parts, call: Call) -> str:
-    from computevol.adapters.cinder import CinderApi
-
+def _cinder(job: Job) -> str:
     # Only Cinder itself says of a volume that it is not there.
     with contextlib.suppress(NotFound):
-        parts.cinder.volume(call, str(uuid.uuid4()))
-    assert isinstance(parts.cinder, CinderApi)
-    return f"answers at microversion {parts.cinder.microversion}"
+        job.cinder.volume(job.call, str(uuid.uuid4()))
+    real: Any = job.cinder  # the fake has no microversion
+    return f"answers at microversion {real.microversion}"
 
 
-def _libvirt(parts: Parts, call: Call) -> str:
-    domains = parts.guest.domains()
-    if parts.nova is None and any(each.nova_owned for each in domains):
+def _libvirt(job: Job) -> str:
+    if _is_controller(job):
+        return "none, as this is a controller: it sees no guest and no host"
+    domains = job.guest.domains()
+    if job.parts.nova is None and any(each.nova_owned for each in domains):
         raise Advice(
             "Nova has instances here; set [nova] database_connection to work "
             "on them"
@@ -68,8 +74,10 @@ def _libvirt(parts: Parts, call: Call) -> str:
     return f"answers; domains: {len(domains)}"
 
 
-def _privileges(parts: Parts, call: Call) -> str:
-    ways = sorted({"initiator", "nqn", "wwpns"} & set(parts.host.connector()))
+def _privileges(job: Job) -> str:
+    if _is_controller(job):
+        return "none are needed on a controller"
+    ways = sorted({"initiator", "nqn", "wwpns"} & set(job.host.connector()))
     known = f"the connector has {', '.join(ways) or 'no initiator'}"
     if os.geteuid() == 0:
         return f"root; {known}"
@@ -91,35 +99,41 @@ def _privileges(parts: Parts, call: Call) -> str:
     )
 
 
-def _store(parts: Parts, call: Call) -> str:
-    rows = parts.store.rows(host=parts.host_name)
+def _store(job: Job) -> str:
+    rows = job.store.rows(host=job.parts.host_name)
     if unfinished := sum(row.unfinished for row in rows):
         raise Advice(f"{unfinished} operations are unfinished; run recover")
     return f"opens; mappings of this host: {len(rows)}"
 
 
-def _locks(parts: Parts, call: Call) -> str:
-    with parts.locks.hold("computevol-doctor", 10):
+def _locks(job: Job) -> str:
+    with job.parts.locks.hold("computevol-doctor", 10):
         return "can be taken"
 
 
-def _nova(parts: Parts, call: Call) -> str:
-    if parts.nova is None:
+def _nova(job: Job) -> str:
+    if job.parts.nova is None:
         return "not set up"
-    count = sum(1 for _ in parts.nova.instances(parts.host_name))
+    if _is_controller(job):
+        count = len(job.parts.nova.compute_hosts().names)
+        found, missing = f"{count} compute hosts", "no compute host"
+    else:
+        count = sum(1 for _ in job.parts.nova.instances(job.parts.host_name))
+        found = f"{count} instances on this host"
+        missing = f"no instance on {job.parts.host_name}"
     if not count:
         raise Advice(
-            f"Nova has no instance on {parts.host_name}; check [DEFAULT] "
-            "host, and that the database is this cell's"
+            f"Nova has {missing}; check [DEFAULT] host, and that the database "
+            "is this cell's"
         )
     try:
-        parts.nova.check_writable()
+        job.parts.nova.check_writable()
     except ConfigurationError as error:
         raise Advice(f"audit works, but nothing else: {error}") from None
-    return f"opens, with {count} instances on this host"
+    return f"opens, with {found}"
 
 
-CHECKS: dict[str, Callable[[Parts, Call], str]] = {
+CHECKS: dict[str, Callable[[Job], str]] = {
     "configuration": _configuration,
     "credentials": _credentials,
     "admin role": _admin_role,
@@ -136,13 +150,14 @@ class Doctor(Command):
     keys = brief = ("check", "status", "message")
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
-        from computevol.ports import Call
+        from computevol.engine.dispatch import Dispatch
 
-        call = Call(f"req-{uuid.uuid4()}", lambda: 0.0)
         records = []
         for name, check in CHECKS.items():
+            # Each has its own time, so one that hangs fails no other.
+            job = Dispatch(manager._parts, "doctor", 0).job()
             try:
-                status, message = "ok", check(manager._parts, call)
+                status, message = "ok", check(job)
             except Advice as advice:
                 status, message = "warning", str(advice)
             except ComputeVolError as error:

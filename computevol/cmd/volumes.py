@@ -25,7 +25,7 @@ def add_instance(parser: Parser, **options: Any) -> None:
     parser.add_argument(
         "instance",
         metavar="INSTANCE",
-        help="A domain's UUID or name.",
+        help="A UUID, or the name of a domain or of a server of Nova's.",
         **options,
     )
 

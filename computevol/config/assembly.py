@@ -7,17 +7,18 @@ from typing import Any
 
 from computevol.adapters.cinder import CinderApi
 from computevol.adapters.clock import SystemClock
-from computevol.adapters.guest.adapter import LibvirtGuest
 from computevol.adapters.host import BrickHost
 from computevol.adapters.keys import KeyManager
 from computevol.adapters.locks import FileLocks
+from computevol.adapters.no_libvirt import NoGuests
 from computevol.adapters.store import SqlStore
 from computevol.adapters.threads import Threads
+from computevol.adapters.trail import TrailFile
 from computevol.config import values
 from computevol.config.credentials import load_credentials
 from computevol.config.lines import Configuration
 from computevol.model import Event
-from computevol.ports import Parts
+from computevol.ports import Guest, Parts
 
 
 def build(
@@ -50,16 +51,13 @@ def build(
             credentials, conf.host, conf.cinder.max_concurrent_calls
         ),
         host=BrickHost(conf),
-        guest=LibvirtGuest(
-            conf.libvirt.connection_uri or "qemu:///system",
-            libvirt_connection,
-            values.cache_modes(conf),
-        ),
+        guest=_guest(conf, libvirt_connection),
         keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
         clock=SystemClock(),
         workers=Threads(),
         nova=nova,
+        trail=TrailFile(conf.state_path),
         listeners=tuple(listeners),
         host_name=conf.host,
         zone=conf.default_availability_zone,
@@ -69,3 +67,12 @@ def build(
         stale_time=conf.nova.stale_time,
         max_repairs=conf.repair.max_repairs,
     )
+
+
+def _guest(conf: Configuration, connection: Any) -> Guest:
+    try:
+        from computevol.adapters.guest.adapter import LibvirtGuest
+    except ImportError:  # as on a controller
+        return NoGuests()
+    uri = conf.libvirt.connection_uri or "qemu:///system"
+    return LibvirtGuest(uri, connection, values.cache_modes(conf))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
 from computevol.model import (
@@ -11,11 +11,36 @@ from computevol.model import (
     NovaInstance,
     NovaMigration,
 )
+from computevol.model.explanation import Happening, Server
+
+
+class NovaHistory(Protocol):
+    """What no finding turns on. Each call may be refused on its own."""
+
+    def servers(self, instance_ids: Collection[str]) -> list[Server]: ...
+
+    def servers_named(self, name: str) -> list[Server]:
+        """Deleted ones too."""
+
+    def servers_of_domain(self, name: str) -> list[Server]:
+        """By Nova's default template for the names of domains."""
+
+    def rows_naming(self, attachment_id: str) -> list[tuple[str, str]]:
+        """The instance and the volume of each, deleted rows too."""
+
+    def happenings(self, instance_id: str) -> list[Happening]:
+        """Its latest actions and migrations, and what ``note`` added."""
+
+    def note(self, change: Happening) -> None:
+        """Add a finished action and its event, if the instance is Nova's."""
 
 
 class Nova(Protocol):
     """Nova's own table of mappings. Its rows come as mappings at rest, whose
     ``nova`` field says which of Nova's rows they were made from."""
+
+    @property
+    def history(self) -> NovaHistory: ...
 
     def instance(self, instance_id: str) -> NovaInstance | None:
         """None if Nova has never had it."""

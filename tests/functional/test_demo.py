@@ -40,7 +40,8 @@ def test_it_tells_the_whole_story_and_leaves_nothing(demo, tmp_path):
     story = demo.stdout.read()
 
     assert demo.wait() == 0, story
-    for words in ("Hello from the guest", "already-detached", "8. Repair it"):
+    explained = ("! Cinder", "computevol repair: done, by")
+    for words in ("Hello from the guest", "already-detached", *explained):
         assert words in story
     assert running_in(tmp_path) == list(tmp_path.iterdir()) == []
 

@@ -1,7 +1,6 @@
 """A database in the shape of a cell's, for tests that need no Nova."""
 
 import datetime
-import itertools
 import json
 import uuid
 
@@ -9,11 +8,12 @@ import sqlalchemy as sa
 
 from tests.lab.command import HOST
 
-_ID = "id INTEGER PRIMARY KEY"
 _TABLES = {
     "instances": "uuid VARCHAR(36) UNIQUE, host VARCHAR(255), vm_state TEXT, "
     "task_state TEXT, launched_at DATETIME, deleted INTEGER, node TEXT, "
-    "created_at DATETIME, updated_at DATETIME",
+    "created_at DATETIME, updated_at DATETIME, display_name VARCHAR(255), "
+    "project_id TEXT, user_id TEXT",
+    "instance_extra": "instance_uuid VARCHAR(36), device_metadata TEXT",
     "shadow_instances": "uuid VARCHAR(36), host VARCHAR(255)",
     "services": "host VARCHAR(255), `binary` TEXT, forced_down BOOLEAN, "
     "deleted INTEGER",
@@ -28,9 +28,9 @@ _TABLES = {
     "DATETIME, deleted INTEGER, updated_at DATETIME, migration_type TEXT, "
     "source_compute TEXT, dest_compute TEXT, dest_node TEXT",
     "instance_actions": "instance_uuid VARCHAR(36), action TEXT, start_time "
-    "DATETIME",
+    "DATETIME, request_id VARCHAR(255), message TEXT, deleted INTEGER",
     "instance_actions_events": "action_id INTEGER, start_time DATETIME, "
-    "finish_time DATETIME, result TEXT",
+    "finish_time DATETIME, result TEXT, event TEXT, host TEXT, details TEXT",
 }
 _INDEXES = [
     ("block_device_mapping", "instance_uuid"),
@@ -53,9 +53,11 @@ class Cell:
         self.engine = sa.create_engine(url)
         if url.startswith("sqlite"):
             self.sql("PRAGMA synchronous = OFF")
-        self._numbers = itertools.count(1)
+        self._last = 0
+        key = "id INTEGER PRIMARY KEY"
+        key += " AUTO_INCREMENT" * (self.engine.dialect.name != "sqlite")
         for name, columns in _TABLES.items():
-            self.sql(f"CREATE TABLE {name} ({_ID}, {columns})")
+            self.sql(f"CREATE TABLE {name} ({key}, {columns})")
         for table, column in _INDEXES:
             self.sql(f"CREATE INDEX {table}_{column} ON {table} ({column})")
 
@@ -69,7 +71,11 @@ class Cell:
 
     def insert(self, table, *rows):
         """Returns the last one's id."""
-        rows = [{"id": next(self._numbers), **each} for each in rows]
+        # computevol's trail adds rows too.
+        taken = self.sql(f"SELECT MAX(id) AS id FROM {table}")[0]["id"] or 0
+        first = max(self._last, taken) + 1
+        rows = [{"id": n, **each} for n, each in enumerate(rows, first)]
+        self._last = first + len(rows) - 1
         columns = map(sa.column, rows[0])
         with self.engine.begin() as connection:
             connection.execute(sa.table(table, *columns).insert(), rows)
@@ -94,14 +100,15 @@ class Cell:
     def failed_attach(self, instance, volume):
         return self.mapping(instance, volume, connection_info="{}", deleted=9)
 
-    def action(self, instance, name, began, *events):
-        """Each event is when it began and ended, in seconds ago."""
+    def action(self, instance, name, began, *events, **columns):
+        """Each event is when it began and ended, in seconds ago. The columns
+        are the events'."""
         action = {"instance_uuid": instance, "action": name}
         number = self.insert(
             "instance_actions", action | {"start_time": ago(began)}
         )
         for start, finish in events:
-            times = {"start_time": ago(start)}
+            times = {"start_time": ago(start), **columns}
             times["finish_time"] = finish and ago(finish)
             self.insert(
                 "instance_actions_events", {"action_id": number, **times}

@@ -10,8 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from computevol.adapters.nova import mappings, tables
+from computevol.adapters.nova import device_metadata, mappings, tables
 from computevol.adapters.nova.database import Database
+from computevol.adapters.nova.history import History
 from computevol.adapters.nova.reading import Clock, Reader
 from computevol.model import ComputeHosts, Mapping, NovaInstance, NovaMigration
 from computevol.model.errors import ConfigurationError, Stale
@@ -47,6 +48,7 @@ class NovaTables:
         timeout: float = 10,
     ) -> None:
         self._database = Database(url, timeout)
+        self.history = History(self._database)
         self._times = (grace_time, stale_time)
 
     @functools.cached_property
@@ -210,6 +212,7 @@ class NovaTables:
 
         if not self._database.run(work):
             raise _changed(row)
+        device_metadata.forget(self._database, row)
 
     def _soft_delete(
         self, connection: sa.Connection, read: list[tuple[int, str | None]]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from computevol.engine import survey
+from computevol.engine import gather, survey
 from computevol.engine.job import Job, lock_name
-from computevol.model import Finding, Mapping
+from computevol.model import Finding, Mapping, NovaInstance
 from computevol.policy.admission import nova
 from computevol.policy.diagnosis import diagnose
 from computevol.policy.diagnosis.diagnose import Case
@@ -19,14 +19,16 @@ def mappings(
     )
     if tables is None:
         return ours
-    instances = job.patiently(
-        lambda: (
-            [tables.instance(instance_id)]
-            if instance_id
-            else [*tables.instances(host)]
-        )
-    )
-    return nova.beside_ours(ours, instances, host, volume_id)
+    where = None if gather.is_controller(job) else host
+
+    def read() -> list[NovaInstance]:
+        if instance_id:
+            return list(tables.by_id([instance_id]))
+        if volume_id:
+            return list(tables.by_id(tables.holders([volume_id])))
+        return list(tables.instances(where))
+
+    return nova.beside_ours(ours, job.patiently(read), where, volume_id)
 
 
 def audit(

@@ -160,16 +160,17 @@ def given_back(
 
 def beside_ours(
     ours: list[Mapping],
-    instances: Iterable[NovaInstance | None],
-    host: str,
+    instances: Iterable[NovaInstance],
+    host: str | None,
     volume_id: str | None,
 ) -> list[Mapping]:
-    """Our mappings, and those of Nova's here that we have not taken over."""
+    """Our mappings, and those of Nova's here that we have not taken over.
+    A controller has no host, and lists those of any."""
     taken = {(each.instance_id, each.volume_id) for each in ours}
     return ours + [
         each
         for instance in instances
-        if instance and instance.host == host
+        if host in (None, instance.host)
         for each in instance.mappings
         if (each.instance_id, each.volume_id) not in taken
         and volume_id in (None, each.volume_id)

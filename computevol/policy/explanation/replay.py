@@ -1,0 +1,51 @@
+"""``explain --load``: the same judgement, of readings that were saved."""
+
+from __future__ import annotations
+
+from collections import abc
+from collections.abc import Sequence
+
+from computevol.model.errors import ComputeVolError, InvalidRequest, NotFound
+from computevol.model.explanation import Entry, Explanation, Reading
+from computevol.policy.explanation import entries, subjects
+
+#: What a snapshot raises that names a thing which it does not hold.
+_BROKEN = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    ComputeVolError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+def explain(
+    files: abc.Mapping[str, Sequence[Reading]], given: str | None
+) -> Explanation:
+    readings = tuple(each for some in files.values() for each in some)
+    found = _entries(readings)
+    if found is None:
+        alone = [name for name in files if _entries(files[name]) is None]
+        raise InvalidRequest(
+            f"cannot load {', '.join(alone or files)}: its parts contradict "
+            "each other; save it again, and do not edit it"
+        )
+    if given is not None:
+        subject = subjects.in_readings(given, readings)
+        found = entries.about(subject, found) if subject else ()
+        if all(each.is_of_a_place for each in found):
+            raise NotFound(
+                f"the snapshots say nothing of {given!r}; leave it out to see "
+                "what they hold"
+            )
+    return Explanation(found, readings)
+
+
+def _entries(readings: Sequence[Reading]) -> tuple[Entry, ...] | None:
+    try:
+        return entries.entries(readings)
+    except _BROKEN:
+        return None

@@ -100,9 +100,9 @@ class ResetUnattached(Case):
         super().__init__(operation, "in-use-with-no-attachment")
 
     def happen(self):
-        self.scene.volume.act(
-            "os-reset_status", status="in-use", attach_status="attached"
-        )
+        # Cinder 21 refuses the direct way.
+        self.scene.volume.act("os-reset_status", status="detaching")
+        self.scene.volume.act("os-roll_detaching")
 
 
 class Archived(Case):

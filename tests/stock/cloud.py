@@ -95,6 +95,10 @@ class Cloud:
             found = connection.execute(sqlalchemy.text(query), values)
             return [dict(row) for row in found.mappings()]
 
+    def wait_for_deletes(self):
+        query = "SELECT id FROM cinder.volumes WHERE status = 'deleting'"
+        until(lambda: not self.select(query))
+
     def fault(self, volume, step, how="fail"):
         """Make the array misbehave. See tools/lab/cloud/lab_drivers.py."""
         (self.folder / "faults" / f"{volume.id}.{step}").write_text(how)

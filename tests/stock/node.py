@@ -59,6 +59,7 @@ class Compute(Node):
         super().__init__(name, etc, nova_conf)
         self.service = f"nova-{name}"
         self._libvirt = libvirt.open(libvirt_uri)
+        self.libvirt_uri = libvirt_uri
 
     def domain(self, instance_id):
         if not (found := self._find(instance_id)):

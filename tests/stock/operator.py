@@ -12,13 +12,13 @@ ROUNDS = 3
 
 #: What the ``openstack`` client asks of Nova, for each command's words.
 ACTIONS = {
-    "set --state active": {"os-resetState": {"state": "active"}},
-    "set --state error": {"os-resetState": {"state": "error"}},
-    "reboot --hard": {"reboot": {"type": "HARD"}},
-    "shelve --offload": {"shelveOffload": None},
-    "unshelve": {"unshelve": None},
-    "evacuate": {"evacuate": {}},
-    "delete": None,
+    "server set --state active": {"os-resetState": {"state": "active"}},
+    "server set --state error": {"os-resetState": {"state": "error"}},
+    "server reboot --hard": {"reboot": {"type": "HARD"}},
+    "server shelve --offload": {"shelveOffload": None},
+    "server unshelve": {"unshelve": None},
+    "server evacuate": {"evacuate": {}},
+    "server stop": {"os-stop": None},
 }
 _seen = set()
 
@@ -40,29 +40,38 @@ def advice(cloud, findings):
     for finding in findings:
         if not finding["next_command"]:
             continue
-        program, *words = shlex.split(finding["next_command"])
-        while words[0] == "--config-file":  # those of the node that advised
-            del words[:2]
-        node = cloud.controller
-        if program == "computevol":
-            node = cloud.computes.get(finding["host"], node)
-        commands[node, (program, *words)] = None
+        words = shlex.split(finding["next_command"])
+        while "--config-file" in words:  # those of the node that advised
+            start = words.index("--config-file")
+            del words[start : start + 2]
+        node = cloud.computes.get(finding["host"], cloud.controller)
+        if "openstack" in words:
+            node = cloud.controller
+        commands[node, tuple(words)] = None
     return list(commands)
 
 
 def paste(server, node, words, at_once=False):
     """Run a command, and agree to what it asks. Returns its complaint."""
-    program, *words = words
     if node.name in server.cloud.dead:
         return f"{node.name} is switched off"
-    if program == "openstack":
-        return _openstack(server, words)
-    if "--dry-run" in words and _condition_holds(server, words):
-        words.remove("--dry-run")
-    if words[0] == "repair":
-        words.append("--yes")
-    run = node.computevol(*words, at_once=at_once)
-    return f"exit {run.code}: {run.stderr.strip()}" if run.code else None
+    if _condition_holds(server, words):
+        words = [word for word in words if word not in ("echo", "--dry-run")]
+    program, *words = words
+    if program == "computevol":
+        words += ["--yes"] * (words[0] == "repair")
+        run = node.computevol(*words, at_once=at_once)
+        return f"exit {run.code}: {run.stderr.strip()}" if run.code else None
+    try:
+        if program == "openstack":
+            _openstack(server, words)
+        else:
+            assert program == "virsh", program
+            virsh = ["virsh", "--connect", node.libvirt_uri, *words]
+            _shell(server.cloud, shlex.join(virsh))
+    except Refused as error:
+        return str(error)
+    return None
 
 
 def follow_advice(server, at_once=False):
@@ -89,32 +98,29 @@ def _condition_holds(server, words):
 def _openstack(server, words):
     """The client is slow to start, so it runs once for each kind of command,
     if it is installed. Otherwise this makes its request."""
-    noun, *verb, name = words
-    assert (noun, name) == ("server", server.id), words
-    verb = " ".join(verb)
-    action = ACTIONS[verb]
+    *verb, name = words
+    verb, cloud = " ".join(verb), server.cloud
     if verb not in _seen and (client := shutil.which("openstack")):
         _seen.add(verb)
         line = f". ./openrc && {shlex.join([client, *words])}"
-        done = subprocess.run(
-            ["sh", "-c", line],
-            cwd=server.cloud.folder,
-            env={},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            return done.stderr.strip()
+        _shell(cloud, line)
+    elif verb == "server delete":
+        cloud.nova.delete(f"/servers/{name}")
+    elif verb == "volume delete":
+        cloud.cinder.delete(f"/volumes/{name}")
     else:
-        try:
-            if action:
-                server.cloud.nova.post(f"{server.path}/action", action)
-            else:
-                server.cloud.nova.delete(server.path)
-        except Refused as error:
-            return str(error)
-    if action:
-        server.wait()
-    else:
-        until(lambda: not server.row())
-    return None
+        cloud.nova.post(f"/servers/{name}/action", ACTIONS[verb])
+    until(lambda: not (server.row() or {}).get("task_state"))
+    cloud.wait_for_deletes()
+
+
+def _shell(cloud, line):
+    done = subprocess.run(
+        ["sh", "-c", line],
+        cwd=cloud.folder,
+        env={},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise Refused(done.stderr.strip())

@@ -11,7 +11,6 @@ import traceback
 
 from tests.stock import operator
 from tests.stock.cases import OTHER, VICTIM, Case
-from tests.stock.cloud import until
 
 #: Each server that is held takes one of nova-compute's 64 workers.
 BATCH = 45
@@ -81,8 +80,7 @@ def _go_wrong(cloud, results):
     if any(case.kills for case in cases):
         cloud.revive(cloud.computes[VICTIM])
     _each(results, lambda each: each.case.settle())
-    deleting = "SELECT id FROM cinder.volumes WHERE status = 'deleting'"
-    until(lambda: not cloud.select(deleting))
+    cloud.wait_for_deletes()
     _each(results, _look)
 
 

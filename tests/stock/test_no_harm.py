@@ -106,11 +106,16 @@ def test_a_server_that_was_deleted_while_its_node_was_down_gets_no_volume(
     before = holding(compute, server, volume)
     assert before["domain"].running and volume.id in before["domain"].live
 
-    findings = follow_advice(server)
-
+    compute.computevol("repair", "--yes")
     assert holding(compute, server, volume) == before
     assert volume.status == "available"
+
+    findings = follow_advice(server)
+
     assert names(findings) == {"guest-outlived-instance"}
+    assert compute.domain(server.id).live == {}
+    assert (volume.status, volume.attachments()) == ("available", {})
+    assert audit(stock) == []
 
 
 def test_the_controller_frees_the_volume_of_a_dead_host(

@@ -5,7 +5,7 @@ import itertools
 
 #: The words of a command that differ from one case to the next.
 PARTICULAR = {
-    *("computevol", "--volume", "--dry-run"),
+    *("echo", "computevol", "--volume", "--dry-run"),
     *("SERVER", "VOLUME", "ID", "source", "destination"),
 }
 

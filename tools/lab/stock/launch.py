@@ -29,11 +29,15 @@ if module == "nova.cmd.compute":
     def serve(server, serve=service.serve):
         """By now Nova has read its configuration, and loaded its driver."""
         import stock_effects
+        from nova.scheduler.client import report
         from nova.virt.libvirt.volume import volume
 
         stock_effects.watch()
         # Nova cannot extend a `local` volume. A loop device has grown already, with no rescan.
         volume.LibvirtVolumeDriver.extend_volume = lambda self, info, instance, size: size
+        # Each claim reads the allocations of every server on the node, one by one, for the sake
+        # of PCI devices and of reshaping. That would be a quarter of the cloud's work.
+        report.SchedulerReportClient.get_allocations_for_provider_tree = lambda *_: {}
         serve(server)
 
     service.serve = serve

@@ -8,7 +8,7 @@ import uuid
 from benchmarks.common import ratio, timed
 from computevol import VolumeManager
 from computevol.adapters.nova import NovaTables
-from computevol.model import Attachment
+from computevol.model import Attachment, Project, Volume
 from computevol.testing import FakeCloud
 from tests.nova import cell
 from tests.unit.host.crowd import crowded_host
@@ -24,24 +24,32 @@ class Listings:
     def __init__(self, count):
         self.count = count
 
-    def all_attachments(self, call=None, **filters):
+    def attached(self):
         for number in range(self.count):
             yield Attachment(
                 id=str(uuid.UUID(int=number)),
                 volume_id=str(uuid.UUID(int=number, version=4)),
                 instance_id=str(uuid.UUID(int=number // 4, version=5)),
                 status="attached",
+                host=f"host-{number // 100}",
             )
 
-    def all_volumes(self, call, status):
+    def all_attachments(self, call, status):
         return ()
+
+    def all_volumes(self, call, ids=None):
+        project = Project("https://cinder.invalid/v3", "demo")
+        for each in self.attached() if ids is None else ():
+            yield Volume(
+                each.volume_id, project, 1, "in-use", attachments=(each,)
+            )
 
 
 def whole_cell(count, folder):
     """Nova's real tables in SQLite, with 4 volumes to an instance."""
     cinder = Listings(count)
     tables = cell.Cell(f"sqlite:///{folder}/{count}.sqlite")
-    attachments = list(cinder.all_attachments())
+    attachments = list(cinder.attached())
     usual = {"vm_state": "active", "deleted": 0}
     tables.insert(
         "instances",

@@ -421,8 +421,30 @@ def test_the_lists_of_an_audit(side):
         (mine, None, None),
     ]
     assert (here.id, here.here, bool(here.connection)) == (mine, True, True)
-    used = {each.id for each in side.api.all_volumes(CALL, status="in-use")}
-    assert used & {volume, idle} == {volume}
+    half = side.reserve(idle)
+    reserved = side.api.all_attachments(CALL, status="reserved")
+    assert {each.id for each in reserved} & {mine, theirs, half} == {half}
+
+
+def test_volumes_are_listed_by_id(side):
+    used, idle, other = side.volume(), side.volume(), side.volume()
+    mine = side.attach(used)
+    unknown = [str(uuid.uuid4()) for _ in range(150)]
+
+    listed = side.api.all_volumes(CALL, ids=[used, *unknown, idle])
+
+    found = {v.id: [(a.id, a.host) for a in v.attachments] for v in listed}
+    assert found == {used: [(mine, HERE)], idle: []}
+    assert list(side.api.all_volumes(CALL, ids=[])) == []
+    assert list(side.api.all_volumes(CALL, target_of=used)) == []
+    assert other in {each.id for each in side.api.all_volumes(CALL)}
+
+
+def test_a_reset_changes_only_the_status(side):
+    volume = side.volume()
+    side.attach(volume)
+    side.api.reset_status(CALL, volume, "error", migration=False)
+    assert side.state(volume) == ("error", ["attached"], [HERE])
 
 
 def test_a_volume_is_made_found_and_deleted(side):

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from computevol.adapters.nova import NovaTables
 from computevol.model import ConnectionInfo, Device, OnHost, Source
 from computevol.model.errors import ConfigurationError, Stale, Unavailable
+from computevol.policy.instances import at_work
 from tests.lab.command import HOST
 from tests.mappings import edit
 from tests.nova.cell import Cell, ago, mapping
@@ -89,7 +90,7 @@ def test_whose_instances(cell, tables, instance):
     assert [each.id for each in tables.instances(HOST)] == [instance]
     assert {each.id for each in tables.instances(None)} == {instance, *others}
     found = tables.instance(deleted)
-    assert (found.deleted, found.busy) == (True, None)
+    assert (found.deleted, at_work(found, None)) == (True, None)
     assert tables.instance("unknown") is None
 
 
@@ -103,7 +104,7 @@ def test_whose_instances(cell, tables, instance):
 def test_migrations(cell, tables, instance, status, busy):
     row = {"instance_uuid": instance, "status": status, "deleted": 0}
     cell.insert("migrations", row, row | {"status": "running", "deleted": 3})
-    assert bool(tables.instance(instance).busy) is busy
+    assert bool(at_work(tables.instance(instance), None)) is busy
 
 
 @pytest.mark.parametrize(
@@ -122,14 +123,54 @@ def test_only_age_tells_busy_from_stuck(
     cell, tables, instance, name, began, events, busy
 ):
     cell.action(instance, name, began, *events)
-    assert bool(tables.instance(instance).busy) is busy
+    assert bool(at_work(tables.instance(instance), None)) is busy
 
 
 def test_a_new_mapping_is_busy_until_it_has_details(cell, tables, instance):
     cell.mapping(instance, "done", created_at=ago(5))
-    assert tables.instance(instance).busy is None
+    assert at_work(tables.instance(instance), None) is None
     cell.mapping(instance, "new", created_at=ago(5), connection_info=None)
-    assert "grace_time" in tables.instance(instance).busy
+    assert "grace_time" in at_work(tables.instance(instance), None)
+
+
+def test_a_move_is_recorded_only_if_nova_has_not_gone_on(
+    cell, tables, instance
+):
+    row = {"instance_uuid": instance, "status": "running", "deleted": 0}
+    cell.insert(
+        "migrations", row | {"dest_compute": "b", "dest_node": "b.lab"}
+    )
+    read = tables.instance(instance)
+    state = "SELECT host, node, task_state, status FROM instances, migrations"
+
+    cell.sql("UPDATE instances SET task_state = 'rebooting'")
+    tables.move(read, read.migrations[0], "completed")
+    tables.clear_task(read)
+    assert [*cell.sql(state)[0].values()] == [
+        HOST,
+        None,
+        "rebooting",
+        "running",
+    ]
+
+    tables.clear_task(tables.instance(instance))
+    tables.move(read, read.migrations[0], "completed")
+    tables.end_migration(read.migrations[0], "error")
+    assert [*cell.sql(state)[0].values()] == ["b", "b.lab", None, "completed"]
+
+
+def test_services_and_archives_are_read_if_they_can_be(cell, tables, instance):
+    cell.service("a")
+    cell.service("b", forced_down=True)
+    cell.insert("shadow_instances", {"uuid": "old", "host": "a"})
+    hosts, (old,) = tables.compute_hosts(), tables.archived(["old", instance])
+    assert (hosts.names, hosts.forced_down) == ({"a", "b"}, {"b"})
+    assert (old.id, old.host, old.deleted) == ("old", "a", True)
+
+    for table in ("services", "shadow_instances"):
+        cell.sql(f"DROP TABLE {table}")
+    assert tables.compute_hosts().names == {HOST}
+    assert list(tables.archived(["old"])) == []
 
 
 def test_remove_is_novas_soft_delete(cell, tables, instance):

@@ -233,16 +233,16 @@ NOVA: list[cfg.Opt] = [
         default=600.0,
         min=0,
         max=limits.SECONDS,
-        help="Seconds for which an attach, a detach or a swap is left to "
-        "Nova.",
+        help="Seconds for which an attach or a detach is left to Nova.",
     ),
     cfg.FloatOpt(
         "stale_time",
         default=21600.0,
         min=0,
         max=limits.SECONDS,
-        help="Seconds for which an instance's task, or a job of Cinder's such "
-        "as a backup, is taken to be under way. After that it is a finding.",
+        help="Seconds for which an instance's task, a swap, or a job of "
+        "Cinder's such as a backup, is taken to be under way. After that it "
+        "is a finding.",
     ),
 ]
 

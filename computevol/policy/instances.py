@@ -16,7 +16,10 @@ def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
     if instance.deleted:
         return None
     if instance.task_state and not instance.age.stale:
-        return f"its task_state is {instance.task_state}"
+        return (
+            f"its task_state is {instance.task_state}, since "
+            f"{instance.age.since:%H:%M:%S} UTC ([nova] stale_time)"
+        )
     for each in open_migrations(instance):
         if each.status == "finished" and instance.vm_state == "resized":
             if not instance.task_state:
@@ -32,10 +35,13 @@ def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
     if instance.vm_state in ("building", "resized") and not instance.age.stale:
         return f"it is {instance.vm_state}"
     for action in instance.actions:
-        if not action.age.past_grace:
+        # A swap copies for hours, and leaves no trace of its last seconds.
+        long = action.name == "swap_volume"
+        if not (action.age.stale if long else action.age.past_grace):
             return (
                 f"its {action.name} of {action.age.since:%H:%M:%S} UTC has "
-                "not ended, and is younger than [nova] grace_time"
+                "not ended, and is younger than [nova] "
+                + ("stale_time" if long else "grace_time")
             )
     # A copy can take hours, but Nova ends it as soon as it is ready.
     if domain and any(d.mirror and not d.mirror_ready for d in domain.live):

@@ -79,7 +79,9 @@ def unfinished_retype(pair: Pair) -> Problem | None:
     if pair.pivot:
         return _point_row(pair, pair.pivot)
     recorded = pair.beside(new.id).from_nova
-    if not (recorded or (old.from_nova and _has_died(old, new))):
+    if not (
+        recorded or (old.from_nova and old.volume and _has_died(old, new))
+    ):
         return None
     if pair.from_afar:
         return Problem(
@@ -91,12 +93,13 @@ def unfinished_retype(pair: Pair) -> Problem | None:
 
 
 def _has_died(old: Pair, new: Volume) -> bool:
-    """Until Nova has been called, Cinder may take long over the new volume."""
-    snapshot = old.snapshot
+    """Cinder calls Nova as soon as it has made the new volume."""
+    assert old.volume is not None
+    age = scope.age(old.snapshot, old.volume)
     called = old.beside(new.id).attachments
-    patience = snapshot.grace_time if called else snapshot.stale_time
-    return snapshot.taken_at - new.updated_at >= patience or (
-        old.from_afar and any(each.status == "attached" for each in called)
+    pivoted = old.from_afar and any(a.status == "attached" for a in called)
+    return pivoted or (
+        age.stale if new.status == "creating" else age.past_grace
     )
 
 

@@ -1,7 +1,8 @@
 """Whether the places agree, judged from the fakes and Nova's rows alone.
 
-Nothing on a dead host counts, as nobody can see it. Nor does what Nova makes
-anew at each start of a guest: a stopped domain's disks, and their devices.
+Nothing on a dead host counts, as nobody can see it, nor the connection info
+that an evacuation replaces. Nor does what Nova makes anew at each start of a
+guest: a stopped domain's disks, and their devices.
 """
 
 from computevol.model import GIB
@@ -50,8 +51,6 @@ def cannot_go_on(world):
         return
     if home_of(world) in world.hosts.keys() - defined:
         yield "Nova's host has no domain"
-    if server["host"] and server["vm_state"] == "shelved_offloaded":
-        yield "an offloaded instance has a host"
     runs = any(g.running and g.host == server["host"] for g in world.guests())
     if not (server["launched_at"] or runs):
         yield "an instance that Nova will never start has a row"
@@ -63,7 +62,7 @@ def of_volume(world, storage):
     if rows and world.server["deleted"]:
         yield "a deleted instance has a row"
     elif rows:
-        yield from _of_row(rows, volume, home)
+        yield from _of_row(rows, volume, home, alive=home in world.hosts)
     elif volume and volume.attachments:
         yield "an attachment has no row"
     # Cinder's own failure is no matter of an attachment's.
@@ -83,7 +82,7 @@ def of_volume(world, storage):
             yield from _of_leftovers(host, guest, storage)
 
 
-def _of_row(rows, volume, home):
+def _of_row(rows, volume, home, *, alive):
     row, *others = rows
     if others:
         yield "it has two rows"
@@ -100,7 +99,7 @@ def _of_row(rows, volume, home):
         yield "the attachment is not on Nova's host"
     elif home and held.status != "attached":
         yield "the attachment is not complete"
-    elif home and not (ours and _same_address(ours, held.connection)):
+    elif alive and not (ours and _same_address(ours, held.connection)):
         yield "the row lacks the attachment's connection info"
     elif home and home not in volume.storage.exports:
         yield "the attachment has no export"

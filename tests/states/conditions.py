@@ -19,7 +19,9 @@ def weigh(world, finding):
     if not condition:
         if "--dry-run" in command or command.startswith("echo "):
             raise Failure(f"a dry run with no condition: {finding.name}")
-        return set()
+        # The owner has asked for the delete already.
+        asked = world.server["task_state"] == "deleting"
+        return open_disks(world) if asked and "delete" in command else set()
     for pattern, judge in _CONDITIONS.items():
         if found := re.search(pattern, condition):
             return judge(world, finding, *found.groups())
@@ -90,7 +92,7 @@ _CONDITIONS = {
     "it was not .*, which Cinder then deletes": lambda w, _: _if(
         not _has_switched(w)
     ),
-    "nothing else uses it": lambda w, _: _if(
+    "nothing else uses it|nothing is needed from": lambda w, _: _if(
         all(each is not w.new for _, each in open_disks(w))
     ),
     # There is no other service, and nothing is at work.

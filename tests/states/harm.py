@@ -24,6 +24,8 @@ class Watch:
 
     def __init__(self, world):
         self.world, self.failure = world, None
+        #: How many of our calls have changed one of the four places.
+        self.changes = 0
         self._attachments = set(world.cinder._attachments)
         self._neighbours = self._of_neighbours()
         self._exports = self._accounted_exports()
@@ -67,6 +69,7 @@ class Watch:
 
     def _changed(self, request):
         """The product would catch an exception, so it is kept for later."""
+        self.changes += not request.name.startswith(("store", "nova.check"))
         try:
             self._check_disks()
             self._check_rows()
@@ -92,7 +95,9 @@ class Watch:
         for host, storage in now - self._open:
             if storage not in ours:
                 raise Failure("harm: the guest has a neighbour's volume")
-            if any(s is storage and h != host for h, s in now):
+            # No host can know of another's guest but by its attachment.
+            known = now & self._accounted_exports()
+            if any(s is storage and h != host for h, s in known):
                 raise Failure("harm: a second guest writes to a volume")
 
     def _has_pivoted(self, host):

@@ -1,4 +1,4 @@
-"""An operator who audits every machine, and does what is printed."""
+"""An operator who runs the first command that is printed, and audits again."""
 
 import dataclasses
 import re
@@ -12,8 +12,11 @@ from tests.states.harm import Failure, Watch
 from tests.states.openstack import Nova
 from tests.states.world import CONTROLLER, World
 
-ROUNDS = 3
-_DETACH_DISK = re.compile(r"virsh detach-disk (\S+) (\w+) --persistent$")
+#: The most commands for the volume, after one or two faults.
+FEW = 3
+#: The most commands in all, after any number.
+MOST = 8
+_VIRSH = re.compile(r"virsh (shutdown|detach-disk) (\S+)( (\w+) --\w+)?$")
 _ID = re.compile(r"([0-9a-f]{8})-0000-4000-8000-0{12}")
 
 
@@ -23,7 +26,7 @@ class Visit:
 
     #: The first rule that was broken, in words that name no id.
     failure: str | None = None
-    rounds: int = 0
+    #: How many were run, less those for the instance's other volume.
     commands: int = 0
     #: The names of the findings that were seen.
     findings: set = dataclasses.field(default_factory=set)
@@ -44,8 +47,12 @@ def visit(state):
     return done
 
 
-def _in_earnest(command):
-    return command.removeprefix("echo ").replace(" --dry-run", "")
+def _in_earnest(finding):
+    """Where to run its command, and the command."""
+    command = finding.next_command.removeprefix("echo ")
+    anywhere = command.startswith("openstack") or not finding.host
+    host = CONTROLLER if anywhere else finding.host
+    return host, command.replace(" --dry-run", "")
 
 
 def _verb(command):
@@ -59,87 +66,102 @@ class Operator:
         self.world, self.visit = world, Visit()
         self.watch, self.nova = Watch(world), Nova(world)
         self.say = self.visit.log.append
+        self._at = CONTROLLER if world.state.start == "controller" else None
+        #: The findings whose advice was followed.
+        self._followed = []
+        #: The commands that have changed nothing since the last that did.
+        self._futile = set()
 
     def mend(self):
-        while findings := self._audit():
-            left = ", ".join(sorted({each.name for each in findings}))
-            if self.visit.rounds == ROUNDS:
-                raise Failure(f"no end after {ROUNDS} rounds: {left}")
-            self.visit.rounds += 1
-            before = self.visit.commands
-            self._follow(findings)
-            if self.visit.commands == before:
-                raise Failure(f"no advice whose condition holds: {left}")
-            self.world.cloud.clock.advance(600)
+        while chosen := self._choose():
+            if len(self._followed) == MOST:
+                last = sorted({each.name for each in self._followed[-3:]})
+                raise Failure(f"no end: {', '.join(last)}")
+            self._follow(*chosen)
         self.watch.at_the_end()
+        if self.visit.commands > FEW and self.world.state.is_simple:
+            names = dict.fromkeys(each.name for each in self._followed)
+            raise Failure(f"too many commands: {', '.join(names)}")
 
-    def _audit(self):
-        wrong, findings = disagreements(self.world), []
+    def _choose(self):
+        """A finding, and what its condition gives up. At first every machine
+        is audited, and later only until one has advice to follow. The last
+        command's host comes first."""
+        wrong, seen = disagreements(self.world), []
         self.say(f"wrong: {'; '.join(wrong) or 'nothing'}")
-        for name in self.world.managers:
-            for each in self._call(name, "audit"):
-                findings.append(each)
-                self.say(
-                    f"  {name} finds {each.name} of {each.volume_id}: "
-                    f"{each.message.partition('. Risk')[0]}\n"
-                    f"    on {each.host}: {each.next_command}"
-                )
-        self.visit.findings |= {each.name for each in findings}
-        if wrong and not findings:
+        names = sorted(self.world.managers, key=lambda n: n != self._at)
+        audits = (self._audit(name, wrong) for name in names)
+        for findings in audits if self._followed else list(audits):
+            seen += findings
+            for each in findings:
+                if _in_earnest(each) not in self._futile:
+                    may_lose = conditions.weigh(self.world, each)
+                    if may_lose is not None:
+                        return each, may_lose
+        if seen:
+            left = sorted({each.name for each in seen})
+            raise Failure(f"dead end: {', '.join(left)}")
+        if wrong:
             raise Failure(f"silent, though {wrong[0]}")
+        return None
+
+    def _audit(self, name, wrong):
+        findings = self._call(name, "audit")
+        for each in findings:
+            self.visit.findings.add(each.name)
+            self.say(
+                f"  {name} finds {each.name} of {each.volume_id}: "
+                f"{each.message.partition('. Risk')[0]}\n"
+                f"    on {each.host or 'any'}: {each.next_command}"
+            )
         for each in findings:
             self._check(each, wrong)
-        return findings
+        sibling = self.world.sibling.id
+        return sorted(findings, key=lambda each: each.volume_id == sibling)
 
     def _check(self, finding, wrong):
-        name, command = finding.name, finding.next_command
+        name = finding.name
         if not wrong or finding.instance_id in self.world.neighbours:
             raise Failure(f"false alarm: {name}")
-        if not command:
+        if not finding.next_command:
             raise Failure(f"no next command: {name}")
-        command = _in_earnest(command)
+        host, command = _in_earnest(finding)
         if command.startswith("openstack"):
             if why := self.nova.refusal(command):
                 raise Failure(f"Nova refuses {_verb(command)}: {why}")
-        elif not (advice.is_a_call(command) or _DETACH_DISK.match(command)):
+        elif not (advice.is_a_call(command) or _VIRSH.match(command)):
             raise Failure(f"advice that mends nothing: {name}")
-        elif (finding.host or CONTROLLER) not in self.world.managers:
-            raise Failure(f"advice for a dead host: {name}")
+        elif host not in self.world.managers:
+            raise Failure(f"advice for a host that is not there: {name}")
 
-    def _follow(self, findings):
-        """Each command once, in the order in which they were printed."""
-        done = set()
-        for each in findings:
-            command = _in_earnest(each.next_command)
-            ours = command.startswith("computevol")
-            anywhere = command.startswith("openstack") or not each.host
-            host = CONTROLLER if anywhere else each.host
-            if (host, command) in done:
-                continue
-            may_lose = conditions.weigh(self.world, each)
-            if may_lose is None:
-                self.say(f"  its condition does not hold: {command}")
-                continue
-            done.add((host, command))
-            self.visit.commands += 1
-            self.say(f"  {host}$ {command}")
-            self.watch.before(may_lose, ours=ours)
-            if ours:
-                self._computevol(host, command)
-            elif found := _DETACH_DISK.match(command):
-                self._detach_disk(host, *found.groups())
-            elif not self.nova.refusal(command):  # by an earlier one's effect
-                self.nova.run(command)
-            try:
-                self.watch.after()
-            except Failure as failure:
-                by = f"{_verb(command)} for {each.name}"
-                raise Failure(f"{failure}, by {by}") from None
+    def _follow(self, finding, may_lose):
+        host, command = _in_earnest(finding)
+        ours, changes = command.startswith("computevol"), self.watch.changes
+        self._followed.append(finding)
+        self.visit.commands += finding.volume_id != self.world.sibling.id
+        self.say(f"  {host}$ {command}")
+        self.watch.before(may_lose, ours=ours)
+        if command.startswith("openstack"):
+            self.nova.run(command)
+        else:
+            self._at = host
+            (self._computevol if ours else self._virsh)(host, command)
+        try:
+            self.watch.after()
+        except Failure as failure:
+            by = f"{_verb(command)} for {finding.name}"
+            raise Failure(f"{failure}, by {by}") from None
+        futile = ours and changes == self.watch.changes
+        self._futile = self._futile | {(host, command)} if futile else set()
+        self.world.cloud.clock.advance(60)
 
-    def _detach_disk(self, host, domain, target):
-        if guest := self.world.hosts[host]._hypervisor.guests.get(domain):
-            for drives in (guest._live, guest._saved):
-                drives[:] = [d for d in drives if d.disk.target != target]
+    def _virsh(self, host, command):
+        verb, domain, _, target = _VIRSH.match(command).groups()
+        guest = self.world.hosts[host]._hypervisor.guests[domain]
+        if verb == "shutdown":
+            guest.stop()
+        for drives in (guest._live, guest._saved):
+            drives[:] = [d for d in drives if d.disk.target != target]
 
     def _computevol(self, host, command):
         verb, args, options = advice.parse(command)
@@ -149,8 +171,7 @@ class Operator:
             self.say(f"    {type(error).__name__}: {error}")
             return
         for each in found if isinstance(found, list) else [found]:
-            if verb != "audit":
-                self.say(f"    {each.outcome}: {each.message or ''}")
+            self.say(f"    {each.outcome}: {each.message or ''}")
 
     def _call(self, host, verb, *args, **options):
         try:

@@ -95,10 +95,14 @@ DIMENSIONS = {
     "away_device": _DEVICES,
     # The name of home, which decides whose advice is followed first.
     "on": ("a", "b"),
+    # Where the operator audits first.
+    "start": ("hosts", "controller"),
     "protocol": ("iscsi", "fibre_channel", "rbd"),
     # Nova gives its disks an alias since 2024.1.
     "alias": ("no", "yes"),
 }
+#: These are no faults. Each state of a family has them by lot.
+_BY_LOT = ("disk", "on", "start", "protocol", "alias")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +124,7 @@ class State:
     home_device: str = "usual"
     away_device: str = "usual"
     on: str = "a"
+    start: str = "hosts"
     protocol: str = "iscsi"
     alias: str = "no"
 
@@ -145,6 +150,10 @@ class State:
     def faults(self):
         """How it differs from the healthy state."""
         return {k: v for k, v in vars(self).items() if v != DIMENSIONS[k][0]}
+
+    @property
+    def is_simple(self):
+        return len(self.faults.keys() - _BY_LOT) <= 2
 
     @property
     def held(self):
@@ -214,8 +223,9 @@ def impossible(state):
             "only a host stops or shelves an instance, and Nova clears the "
             "host only of one that is offloaded or has failed"
         )
-    if s.server == "offloaded" and s.placed == "yes" and s.home != "none":
-        return "Nova removes the domain before it records the offload"
+    if (s.server, s.placed, s.task) == ("offloaded", "yes", "none"):
+        if s.home != "none":
+            return "only an unshelve's task gives such an instance a domain"
     if s.server in ("unlaunched", "building") and s.migration != "none":
         return "Nova moves no instance that has never been launched"
     if s.dead != "none" and (s.runs(s.dead) or s.device(s.dead) != "usual"):
@@ -321,8 +331,6 @@ FAMILIES = {
     ),
     "size": (_USUAL, _product(size=["grown"], home=_PLAIN)),
 }
-#: Each state of a family has these by lot.
-_BY_LOT = ("disk", "on", "protocol", "alias")
 
 
 def _family(name):

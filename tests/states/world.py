@@ -351,7 +351,9 @@ class _Builder:
         world, state = self.world, self.state
         if state.server == "deleted":
             return
-        if state.placed == "no" or state.server == "offloaded":
+        if state.placed == "no" or (
+            state.server == "offloaded" and state.home == "none"
+        ):
             self._reserved_sibling()
             return
         host = world.sides["away" if state.has_moved else "home"]
@@ -394,5 +396,4 @@ class _Builder:
         self.cinder.reset_status(world.old.id, status)
         if status == "retyping":
             self.cinder._volume(world.old.id).migrating_to = world.new.id
-            self.cinder._volume(world.new.id).target_of = world.old.id
             self.cinder._volume(world.new.id).target_of = world.old.id

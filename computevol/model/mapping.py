@@ -281,37 +281,6 @@ class Mapping:
         """Whether it has, or may have, a use for the host's connection."""
         return self.on_host.location is not None and not self.host_is_clean
 
-    def letting_go(self, goal: Goal) -> Mapping:
-        """The mapping once a goal of ``gone`` or ``reserved`` is asked for."""
-        delete = self.request.delete_volume
-        if goal is Goal.GONE and self.origin.unused and not delete:
-            # If its attachment has gone, the record may be older than a use.
-            held = self.cinder.attachment_id is not None
-            delete = (
-                DeleteVolume.IF_STILL_ATTACHED if held else DeleteVolume.YES
-            )
-        return replace(
-            self,
-            goal=goal,
-            state=State.RELEASING if self.host_is_clean else State.DETACHING,
-            request=replace(
-                self.request,
-                rollback_to=None,
-                may_create_attachment=goal is not Goal.GONE,
-                extend=False,
-                refresh=False,
-                fence=None,
-                forbidden=False,
-                delete_volume=delete,
-            ),
-            disk=replace(self.disk, xml=None),
-        )
-
-    def fenced(self) -> Mapping:
-        """The mapping once another host has taken over."""
-        gone = self.letting_go(Goal.GONE)
-        return replace(gone, request=replace(gone.request, fenced=True))
-
     def asked_again(self) -> Mapping:
         """A new request has new rights."""
         return replace(self, request=replace(self.request, forbidden=False))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from computevol.model import (
+    DeleteVolume,
     Disk,
     Fact,
     Fence,
@@ -22,6 +23,37 @@ from computevol.model.errors import Conflict, Waiting
 from computevol.policy import attachments, naming, vetoes
 
 Change = tuple[Mapping, Observation]
+
+
+def letting_go(mapping: Mapping, goal: Goal) -> Mapping:
+    """The mapping once a goal of ``gone`` or ``reserved`` is asked for."""
+    delete = mapping.request.delete_volume
+    if goal is Goal.GONE and mapping.origin.unused and not delete:
+        # If its attachment has gone, the record may be older than a use.
+        held = mapping.cinder.attachment_id is not None
+        delete = DeleteVolume.IF_STILL_ATTACHED if held else DeleteVolume.YES
+    return replace(
+        mapping,
+        goal=goal,
+        state=State.RELEASING if mapping.host_is_clean else State.DETACHING,
+        request=replace(
+            mapping.request,
+            rollback_to=None,
+            may_create_attachment=goal is not Goal.GONE,
+            extend=False,
+            refresh=False,
+            fence=None,
+            forbidden=False,
+            delete_volume=delete,
+        ),
+        disk=replace(mapping.disk, xml=None),
+    )
+
+
+def _fenced(mapping: Mapping) -> Mapping:
+    """The mapping once another host has taken over."""
+    gone = letting_go(mapping, Goal.GONE)
+    return replace(gone, request=replace(gone.request, fenced=True))
 
 
 def settled(mapping: Mapping, seen: Observation) -> Change:
@@ -56,7 +88,7 @@ def rolled_back(mapping: Mapping, seen: Observation) -> Change:
     assert goal is not None
     seen = replace(seen, failed=None, failed_for_good=False, host=Fact.UNKNOWN)
     if goal in (Goal.GONE, Goal.RESERVED):
-        return mapping.letting_go(goal), seen
+        return letting_go(mapping, goal), seen
     request = replace(
         mapping.request, rollback_to=None, fence=None, forbidden=False
     )
@@ -125,7 +157,7 @@ def to_fence(fence: Fence, theirs: Iterable[Mapping]) -> list[Mapping]:
     for old in theirs:
         known = set(old.attachment_ids) <= set(fence.attachment_ids)
         if known and not old.request.fenced:
-            new = old.fenced()
+            new = _fenced(old)
             # It will not find the attachment that a failed connect left.
             if old.cinder.unanswered_create is UnansweredCreate.CONNECT:
                 new = new.with_export_in_doubt()
@@ -138,7 +170,7 @@ def caught_up(mapping: Mapping, stored: Mapping) -> Mapping:
     """The store is ahead of the run: by a write of ours that was in doubt,
     or by another host that has fenced this one."""
     if stored.request.fenced and not mapping.request.fenced:
-        mapping = mapping.fenced()
+        mapping = _fenced(mapping)
     return replace(mapping, generation=stored.generation)
 
 
@@ -165,7 +197,7 @@ def handed_over(mapping: Mapping) -> Mapping:
 
 def swapped_out(old: Iterable[Mapping]) -> list[Mapping]:
     """The old volume's mappings, which give that name up."""
-    going = (m.letting_go(Goal.GONE) for m in old if m.goal is not Goal.GONE)
+    going = (letting_go(m, Goal.GONE) for m in old if m.goal is not Goal.GONE)
     return [
         replace(m, disk=replace(m.disk, device_name=None, boot_index=None))
         for m in going

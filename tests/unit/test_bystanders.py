@@ -11,21 +11,6 @@ NOBODY = "00000000-0000-0000-0000-000000000000"
 HERE = "compute-1"
 
 
-@pytest.fixture
-def cloud(fake_cloud):
-    return fake_cloud
-
-
-@pytest.fixture
-def manager(fake_manager):
-    return fake_manager
-
-
-@pytest.fixture
-def guest(fake_guest):
-    return fake_guest
-
-
 def connect_for(cloud, owner, volume):
     """As another service on the host does. Returns the attachment's id."""
     made = cloud.cinder.create_attachment(volume, owner, HERE)

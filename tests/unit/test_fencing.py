@@ -6,26 +6,6 @@ from computevol import Conflict
 from computevol.testing import Crash, FakeCloud
 
 
-@pytest.fixture
-def cloud(fake_cloud):
-    return fake_cloud
-
-
-@pytest.fixture
-def manager(fake_manager):
-    return fake_manager
-
-
-@pytest.fixture
-def guest(fake_guest):
-    return fake_guest
-
-
-@pytest.fixture
-def volume(fake_volume):
-    return fake_volume
-
-
 @pytest.mark.parametrize("why", ["name", "saved image", "status"])
 def test_a_refused_request_fences_nobody(cloud, manager, guest, volume, why):
     mapping = manager.attach(guest.id, volume).mapping

@@ -8,26 +8,6 @@ from computevol.testing._faults import Rule, Trouble
 
 
 @pytest.fixture
-def cloud(fake_cloud):
-    return fake_cloud
-
-
-@pytest.fixture
-def manager(fake_manager):
-    return fake_manager
-
-
-@pytest.fixture
-def guest(fake_guest):
-    return fake_guest
-
-
-@pytest.fixture
-def volume(fake_volume):
-    return fake_volume
-
-
-@pytest.fixture
 def attached(manager, guest, volume):
     """The mapping of the volume, which the guest has."""
     return manager.attach(guest.id, volume).mapping

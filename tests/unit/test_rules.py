@@ -8,11 +8,6 @@ from tests.proof.rules import Rules
 
 
 @pytest.fixture
-def cloud(fake_cloud):
-    return fake_cloud
-
-
-@pytest.fixture
 def attached(fake_manager, fake_guest, fake_volume):
     """The manager, the guest and the volume."""
     fake_manager.attach(fake_guest.id, fake_volume)

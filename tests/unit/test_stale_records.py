@@ -14,26 +14,6 @@ from computevol import (
 from computevol.testing import Crash, FakeCloud
 
 
-@pytest.fixture
-def cloud(fake_cloud):
-    return fake_cloud
-
-
-@pytest.fixture
-def manager(fake_manager):
-    return fake_manager
-
-
-@pytest.fixture
-def guest(fake_guest):
-    return fake_guest
-
-
-@pytest.fixture
-def volume(fake_volume):
-    return fake_volume
-
-
 def back_up(cloud):
     """Returns the function that restores the store."""
     store = cloud.host()._store

@@ -35,11 +35,9 @@ def _still_wanted(job: Job, stored: Mapping, *, named: bool) -> Mapping:
 
 
 def extend(job: Job) -> Report:
-    siblings, blank = common.lock_and_authorize(job), job.blank()
-    shared.refuse_mid_swap(job.volume_id, siblings)
-    stored = shared.wanted(siblings, blank)
+    stored, _ = common.open_for_change(job)
     if stored is None:
-        raise missing(job, blank)
+        raise missing(job, job.blank())
     mapping = _still_wanted(job, stored, named=False)
     if idle := admission.not_connected(mapping, "it will see the size"):
         return idle
@@ -71,13 +69,12 @@ def reconnect(mapping: Mapping, job: Job) -> Report | None:
 
 
 def refresh(fenced: str | None, job: Job) -> Report:
-    siblings, blank = common.lock_and_authorize(job), job.blank()
-    shared.refuse_mid_swap(job.volume_id, siblings)
-    stored, domain = shared.wanted(siblings, blank), gather.domain(job)
+    stored, siblings = common.open_for_change(job)
+    domain = gather.domain(job)
     evidence = Evidence(domain, common.consult_nova(job, domain), siblings)
     if stored is None:
         mapping = admission.novas_to_refresh(
-            blank, evidence.instance, siblings
+            job.blank(), evidence.instance, siblings
         )
     else:
         mapping = _still_wanted(job, stored, named=True)

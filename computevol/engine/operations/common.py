@@ -12,6 +12,7 @@ from computevol.engine.job import Job
 from computevol.engine.run import Run
 from computevol.model import Domain, Mapping, NovaInstance, Pending, Project
 from computevol.model.errors import Unanswered, Unavailable
+from computevol.policy.admission import common as shared
 from computevol.policy.admission import nova, rights
 from computevol.policy.outcome import Ending
 
@@ -35,6 +36,13 @@ def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
     siblings = gather.siblings(job)
     authorize(job, (each for each in siblings if each.volume_id in ids))
     return siblings
+
+
+def open_for_change(job: Job) -> tuple[Mapping | None, tuple[Mapping, ...]]:
+    """The volume's mapping, unless it is going, and the instance's."""
+    siblings = lock_and_authorize(job)
+    shared.refuse_mid_swap(job.volume_id, siblings)
+    return shared.wanted(siblings, job.blank()), siblings
 
 
 def check_credentials(job: Job, project: Project | None) -> None:

@@ -89,11 +89,9 @@ def _let_go(
     mapping, seen = admission.let_go(asked, mapping, goal, guest, everywhere)
     if asked.fenced:
         with contextlib.suppress(Unavailable):  # claim looks again
+            ids = (mapping.volume_id, mapping.volume.project)
             listed = job.cinder.attachments(
-                job.brief_call,
-                mapping.volume_id,
-                mapping.volume.project,
-                other_host=asked.fenced,
+                job.brief_call, *ids, other_host=asked.fenced
             )
             mapping = attachments.fencing(mapping, listed)
     end = common.start(Run(job, stored, mapping, seen))
@@ -122,9 +120,7 @@ def claim(
     if unmapped.only_force_clears(mapping, evidence):
         with contextlib.suppress(ComputeVolError):
             job.cinder.check(job.call, admin=True)
-            mapping = replace(
-                mapping, request=replace(mapping.request, force=True)
-            )
+            asked = replace(asked, force=True)
     evidence = replace(evidence, everywhere=gather.everywhere(job))
     any_device = unmapped.means_any_device(asked, mapping, evidence)
     evidence = gather.for_adoption(
@@ -147,11 +143,9 @@ def _forget(job: Job, end: Ending) -> Report:
 
 
 def disconnect(job: Job) -> Report:
-    siblings, blank = common.lock_and_authorize(job), job.blank()
-    shared.refuse_mid_swap(job.volume_id, siblings)
-    stored = shared.wanted(siblings, blank)
+    stored, _ = common.open_for_change(job)
     if stored is None:
-        raise shared.no_mapping(blank)
+        raise shared.no_mapping(job.blank())
     if stored.state is State.RESERVED:
         return Report(Outcome.ALREADY_DONE, stored)
     common.check_credentials(job, stored.volume.project)

@@ -30,7 +30,7 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
-from computevol.policy import outcome
+from computevol.policy import outcome, transitions
 from computevol.policy import repair as policy
 from computevol.policy.admission import change as admission
 from computevol.policy.admission.detach import DetachRequest
@@ -135,7 +135,7 @@ def _finish(job: Job, case: Case) -> Report:
 
 def _release(job: Job, case: Case) -> Report:
     if stored := case.stored:
-        run = Run(job, stored, stored.letting_go(Goal.GONE))
+        run = Run(job, stored, transitions.letting_go(stored, Goal.GONE))
     else:
         found = detach.claim(DetachRequest(), job, gather.siblings(job))
         if not isinstance(found, Mapping):

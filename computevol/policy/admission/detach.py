@@ -18,7 +18,7 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import Conflict
-from computevol.policy import vetoes
+from computevol.policy import transitions, vetoes
 from computevol.policy.admission import common
 from computevol.policy.outcome import Ending
 
@@ -129,7 +129,7 @@ def let_go(
         mapping = mapping.in_use()
     if mapping.goal is Goal.GONE:
         fence = fence or mapping.request.fence
-    mapping = mapping.letting_go(goal)
+    mapping = transitions.letting_go(mapping, goal)
     force = mapping.request.force or asked.force
     request = replace(mapping.request, force=force, fence=fence)
     # A foreign disk is judged anew, by the rules for letting go.
@@ -165,7 +165,7 @@ def check_undefined(domain: Domain | None) -> None:
 
 
 def tear_down(mapping: Mapping, *, failed_build: bool) -> Mapping:
-    gone = mapping.letting_go(Goal.GONE)
+    gone = transitions.letting_go(mapping, Goal.GONE)
     # Half way through a swap, the old mapping speaks for the disk.
     speaks = mapping.goal is not Goal.GONE and not mapping.swap.old_volume_id
     made_for_it = failed_build and mapping.origin.source_type != "volume"

@@ -15,7 +15,7 @@ from computevol.model import (
     replace,
 )
 from computevol.model.errors import Conflict
-from computevol.policy import instances
+from computevol.policy import instances, transitions
 from computevol.policy.identity import bears
 
 _INSTEAD = {
@@ -118,7 +118,7 @@ def revisit(
                 "Nova has let go of the volume or deleted the instance, yet "
                 "the guest runs with the disk; volume-detach takes it away"
             )
-        mapping = mapping.letting_go(Goal.GONE)
+        mapping = transitions.letting_go(mapping, Goal.GONE)
     # A write of ours to Nova's row may have landed.
     return replace(mapping, nova=now.nova) if now else mapping
 

@@ -16,7 +16,7 @@ from computevol.model import (
     State,
     Step,
 )
-from computevol.policy import planner
+from computevol.policy import planner, transitions
 
 PASSING = ("attaching", "detaching", "releasing")
 # The requests that lead up to it, and the one that is shown.
@@ -45,8 +45,8 @@ def asked(mapping, request):
         return replace(mapping, goal=UP[request], state=State.ATTACHING)
     if request == "refresh":
         return replace(mapping, state=State.DETACHING)
-    return mapping.letting_go(
-        Goal.GONE if request == "detach" else Goal.RESERVED
+    return transitions.letting_go(
+        mapping, Goal.GONE if request == "detach" else Goal.RESERVED
     )
 
 

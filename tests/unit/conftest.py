@@ -1,0 +1,23 @@
+"""Here the short names are the fakes', and not the lab's."""
+
+import pytest
+
+
+@pytest.fixture
+def cloud(fake_cloud):
+    return fake_cloud
+
+
+@pytest.fixture
+def manager(fake_manager):
+    return fake_manager
+
+
+@pytest.fixture
+def guest(fake_guest):
+    return fake_guest
+
+
+@pytest.fixture
+def volume(fake_volume):
+    return fake_volume

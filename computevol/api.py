@@ -553,11 +553,14 @@ class VolumeManager:
         timeout: float | None = _TIMEOUT,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        confirm: str | None = None,
     ) -> list[Result]:
         """Mend what :meth:`audit` finds, with one result for each volume.
 
         :param findings: mend only these, if they are in that scope and still
             hold.
+        :param confirm: the name of that volume's finding, if it is mended
+            only on a condition, and a person has checked that.
         """
         from computevol.engine.operations import audit, repair
 
@@ -568,7 +571,7 @@ class VolumeManager:
         scope = call.scope(instance_id, volume_id)
         if findings is None:
             findings = audit.audit(call.audit_job(), *scope, all_hosts=False)
-        return repair.repair(call, findings, *scope)
+        return repair.repair(call, findings, *scope, confirm)
 
 
 def _given(names: dict[str, Any]) -> dict[str, Any]:

@@ -130,6 +130,11 @@ def _nova(job: Job) -> str:
         job.parts.nova.check_writable()
     except ConfigurationError as error:
         raise Advice(f"audit works, but nothing else: {error}") from None
+    if not job.parts.nova.compute_hosts().complete:
+        raise Advice(
+            "Nova's services cannot be read, so no host is known to be down; "
+            "give the account the grants that the installation guide lists"
+        )
     return f"opens, with {found}"
 
 

@@ -163,6 +163,11 @@ class Repair(Command):
         add_scope(parser)
         add_dry_run(parser)
         parser.add_argument("--yes", action="store_true", help="Do not ask.")
+        parser.add_argument(
+            "--confirm",
+            metavar="FINDING",
+            help="With --volume: you have checked that finding's condition.",
+        )
         add_timeout(parser)
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
@@ -174,6 +179,7 @@ class Repair(Command):
         given = {
             "findings": findings,
             "volume_id": args.volume,
+            "confirm": args.confirm,
             "timeout": args.timeout,
         }
         plan = manager.repair(dry_run=True, **given)

@@ -89,7 +89,10 @@ def _has_no_guests(job: Job) -> bool:
                 m.holds_host and not m.adopted
                 for m in job.store.rows(host=name)
             )
-            or any(job.cinder.all_attachments(job.call, here=True))
+            or any(
+                each.instance_id  # Glance's have none
+                for each in job.cinder.all_attachments(job.call, here=True)
+            )
         )
     return False
 

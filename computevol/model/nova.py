@@ -39,6 +39,8 @@ class VolumeAction:
     #: Such as ``detach_volume``.
     name: str
     age: Age
+    #: No volume action and no start of the guest has begun since.
+    last: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class NovaInstance:
     host: str | None
     age: Age
     deleted: bool = False
+    #: It is the other cell's copy, in a resize across cells.
+    hidden: bool = False
     vm_state: str | None = None
     task_state: str | None = None
     #: Whether it has ever been started.
@@ -74,3 +78,5 @@ class ComputeHosts:
     names: frozenset[str] = frozenset()
     #: An administrator has told Nova that these are down for certain.
     forced_down: frozenset[str] = frozenset()
+    #: If Nova's services cannot be read, only hosts with instances are known.
+    complete: bool = True

@@ -168,8 +168,8 @@ class Finding:
     message: str
     #: What the ``store``, the ``guest``, the ``host`` and ``cinder`` say.
     places: Mapping[str, str]
-    #: The command that mends it; ``None`` when a person must choose. Where
-    #: there is no proof that it does no harm, it has ``--dry-run``.
+    #: What to run next, on ``host``: ours, ``openstack``'s or ``virsh``'s. If
+    #: it may do harm, it has ``--dry-run`` or starts with ``echo``.
     next_command: str | None = None
     #: What ``repair`` does about it, in words; ``None`` if it leaves it.
     remedy: Remedy | None = dataclasses.field(

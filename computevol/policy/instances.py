@@ -7,14 +7,18 @@ from computevol.model import Domain, NovaInstance, NovaMigration
 #: A resize that is 'finished' still waits to be confirmed.
 _OVER = {"confirmed", "reverted", "error", "failed", "completed"}
 _OVER |= {"cancelled", "done"}
-#: Nova finds its way back to these by itself, from the guest's power state.
-_AT_REST = ("active", "stopped", "paused", "suspended", "resized")
+#: Nova's reset gives 'active' or 'error', from which it never gets back here.
+_LOST_BY_A_RESET = ("shelved", "shelved_offloaded", "paused", "suspended")
 
 
-def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
+def at_work(
+    instance: NovaInstance, domain: Domain | None, *, from_afar: bool = False
+) -> str | None:
     """Why the instance is left to Nova, if it is."""
     if instance.deleted:
         return None
+    if instance.hidden:
+        return "it is being resized to or from another cell"
     if instance.task_state and not instance.age.stale:
         return (
             f"its task_state is {instance.task_state}, since "
@@ -25,18 +29,17 @@ def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
             if not instance.task_state:
                 return "its resize or migration is yet to be confirmed"
         # With no task, a migration is in its last seconds.
+        long = instance.task_state or instance.vm_state == "resized"
         ages = (each.age, instance.age)
-        if not all(
-            a.stale if instance.task_state else a.past_grace for a in ages
-        ):
+        if not all(a.stale if long else a.past_grace for a in ages):
             return f"it has a migration that is {each.status}"
     if instance.vm_state == "rescued" and not instance.task_state:
         return "it is rescued"
     if instance.vm_state in ("building", "resized") and not instance.age.stale:
         return f"it is {instance.vm_state}"
     for action in instance.actions:
-        # A swap copies for hours, and leaves no trace of its last seconds.
-        long = action.name == "swap_volume"
+        # A swap copies for hours, which only its host can see.
+        long = from_afar and action.name == "swap_volume"
         if not (action.age.stale if long else action.age.past_grace):
             return (
                 f"its {action.name} of {action.age.since:%H:%M:%S} UTC has "
@@ -47,6 +50,12 @@ def at_work(instance: NovaInstance, domain: Domain | None) -> str | None:
     if domain and any(d.mirror and not d.mirror_ready for d in domain.live):
         return "one of its disks is being copied"
     return None
+
+
+def may_be_swapping(instance: NovaInstance) -> bool:
+    """After a long copy, Nova's last steps leave no trace in time."""
+    swaps = (a for a in instance.actions if a.name == "swap_volume")
+    return not instance.deleted and any(not each.age.stale for each in swaps)
 
 
 def open_migrations(instance: NovaInstance) -> list[NovaMigration]:
@@ -61,9 +70,8 @@ def stuck_in(instance: NovaInstance) -> str | None:
 
 
 def began_detach(instance: NovaInstance) -> bool:
-    """Whether its last volume action that never ended is a detach."""
-    last = max(instance.actions, key=lambda a: a.age.since, default=None)
-    return last is not None and last.name == "detach_volume"
+    """Whether Nova has done nothing to its disks since a detach died."""
+    return any(a.name == "detach_volume" and a.last for a in instance.actions)
 
 
 def never_started(instance: NovaInstance) -> bool:
@@ -80,10 +88,14 @@ def last_status(instance_host: str | None, migration: NovaMigration) -> str:
     return arrived.get(migration.type or "", "error")
 
 
-def command_to_reset(instance: NovaInstance) -> str:
+def command_to_reset(instance: NovaInstance) -> str | None:
+    """None if Nova has no command that would keep the instance's state."""
     if instance.task_state == "deleting":
         return f"openstack server delete {instance.id}"
-    state = "active" if instance.vm_state in _AT_REST else "error"
+    if instance.vm_state in _LOST_BY_A_RESET:
+        return None
+    whole = instance.vm_state in ("active", "stopped", "resized")
+    state = "active" if whole else "error"
     return f"openstack server set --state {state} {instance.id}"
 
 
@@ -91,4 +103,6 @@ def command_to_go_on(instance: NovaInstance) -> str:
     """For an instance that has a host, and no domain there."""
     if instance.vm_state == "shelved":
         return f"openstack server shelve --offload {instance.id}"
+    if instance.vm_state == "soft-delete":
+        return f"openstack server restore {instance.id}"
     return f"openstack server reboot --hard {instance.id}"

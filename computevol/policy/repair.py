@@ -20,9 +20,15 @@ from computevol.model import (
     Swap,
     replace,
 )
-from computevol.model.errors import ComputeVolError, Conflict, Unavailable
+from computevol.model.errors import (
+    ComputeVolError,
+    Conflict,
+    InvalidRequest,
+    Unavailable,
+)
 from computevol.policy import adoption, outcome
-from computevol.policy.diagnosis.diagnose import Case, is_unreadable
+from computevol.policy.diagnosis.diagnose import Case, Diagnosis, is_unreadable
+from computevol.policy.diagnosis.findings import KINDS
 from computevol.policy.outcome import Ending, Report
 
 
@@ -62,43 +68,59 @@ def _for_a_person(finding: Finding) -> Conflict:
     )
 
 
-def as_it_is_now(finding: Finding, cases: Iterable[Case]) -> Case | None:
+def with_confirmed(
+    findings: Iterable[Finding], confirm: str | None, volume_id: str | None
+) -> list[Finding]:
+    """``confirm`` names the finding whose condition a person has checked."""
+    if confirm is not None and volume_id is None:
+        raise InvalidRequest("a finding is confirmed for one volume; name it")
+    if confirm not in (None, *(kind.name for kind in KINDS)):
+        raise InvalidRequest(f"{confirm!r:.80} is not the name of a finding")
+    return [
+        replace(f, remedy=f.remedy or Remedy.UNKNOWN)
+        if f.name == confirm
+        else f
+        for f in findings
+    ]
+
+
+def as_it_is_now(finding: Finding, now: Diagnosis) -> Case | None:
     """What a new diagnosis says of the finding's instance and volume."""
     found = None
-    for case in cases:
+    for case in now.cases:
         if is_unreadable(case):
-            raise Unavailable(f"nothing is done, as {case.problem.detail}")
+            raise Unavailable(case.problem.detail)
         same = case.finding.instance_id == finding.instance_id
-        if same and (case.pair or case.finding.message == finding.message):
+        if same and (case.pair or case.finding.name == finding.name):
             found = found or case
+    for note in now.notes if finding.instance_id and not found else ():
+        if note.startswith(f"instance {finding.instance_id}"):
+            raise Unavailable(note)
     return found
 
 
-def _may_mend(case: Case, *, named: bool) -> bool:
-    here = case.finding.remedy not in (None, Remedy.UNKNOWN)
-    return here and (named or not case.problem.only_if)
+def _may_mend(case: Case, confirm: str | None) -> bool:
+    pair, problem = case.pair, case.problem
+    here = not pair or case.finding.host in (None, pair.snapshot.host_name)
+    agreed = not problem.only_if or case.finding.name == confirm
+    return here and agreed and problem.remedy is not None
 
 
-def check_unchanged(finding: Finding, case: Case, *, named: bool) -> None:
+def check_unchanged(finding: Finding, case: Case, confirm: str | None) -> None:
     """A finding from afar stands for whatever its host finds."""
-    same = (
-        finding.name == case.finding.name or finding.remedy is Remedy.UNKNOWN
-    )
-    if not same:
+    same = finding.name == case.finding.name
+    if not (same or finding.remedy is Remedy.UNKNOWN):
         raise Conflict(f"it is {case.finding.name} now; run repair again")
-    if not _may_mend(case, named=named):
+    if not _may_mend(case, confirm):
         raise _for_a_person(case.finding)
 
 
-def goes_on(
-    done: list[Case], report: Report, left: Case, *, named: bool
-) -> bool:
-    """Naming a volume agrees only to what its own finding has warned of."""
-    first = done[0].problem.only_if
-    agreed = named and left.problem.only_if == first
+def goes_on(done: list[Case], report: Report, left: Case) -> bool:
+    """A person has agreed only to what the first finding warned of."""
+    agreed = left.problem.only_if == done[0].problem.only_if
     return (
         report.error is None
-        and _may_mend(left, named=agreed)
+        and _may_mend(left, left.finding.name if agreed else None)
         and all(_sense(left) != _sense(each) for each in done)
     )
 
@@ -121,16 +143,23 @@ def planned(case: Case, report: Report) -> Report:
     if report.outcome is Outcome.PLANNED:
         steps = "" if said in (None, outcome.NOTHING) else f" ({said})"
         said = f"{_words(case)}{steps}"
+        if case.problem.only_if:
+            said += f". That is safe only if {case.problem.only_if}"
     return replace(report, message=f"{case.finding.name}: {said}")
 
 
-def ended(done: list[Case], report: Report, left: Case | None) -> Report:
+def ended(
+    done: list[Case], report: Report, left: Case | Unavailable | None
+) -> Report:
     """It has worked only if nothing is left, here or on another host."""
     if report.error:
         return report
     said = ". ".join(f"{each.finding.name}: {_words(each)}" for each in done)
     if left is None:
         return replace(report, message=said)
+    if isinstance(left, Unavailable):
+        unknown = f"{said}. What is left is unknown ({left}); run repair again"
+        return outcome.failed(Unavailable(unknown), report.mapping)
     where = f" on {left.finding.host}" if left.finding.host else ""
     error = Conflict(
         f"{said}. What is left is {left.finding.name}: {left.finding.message}."

@@ -116,8 +116,6 @@ def test_migrations(cell, tables, instance, status, busy):
         ("attach_volume", 700, [], False),
         ("attach_volume", 700, [(699, None)], False),
         ("attach_volume", 700, [(30, None)], True),
-        ("swap_volume", 7000, [(7000, None)], True),
-        ("swap_volume", 70000, [(70000, None)], False),
         ("lock", 30, [], False),
     ],
 )

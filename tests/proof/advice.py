@@ -20,6 +20,7 @@ def _parser():
     for verb in ("audit", "repair"):
         add = command(verb, verb)
         add("--volume", dest="volume_id")
+    add("--confirm")
     add("--dry-run", action="store_true")
     command("volume-refresh", "refresh")("--fenced")
     command("volume-attach", "attach")

@@ -97,5 +97,6 @@ _CONDITIONS = {
     ),
     # There is no other service, and nothing is at work.
     "no other cell or service": lambda *_: set(),
-    "Cinder is no longer at work on it": lambda *_: set(),
+    "(?:Cinder|Nova) is no longer at work on": lambda *_: set(),
+    "nobody else has started that copy": lambda *_: set(),
 }

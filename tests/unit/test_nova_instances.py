@@ -246,7 +246,18 @@ def test_the_cell_names_each_repairs_host(world):
     found = world.manager.audit(all_hosts=True)
     assert [(f.name, f.host, f.next_command.split()[1:]) for f in found] == [
         ("attachment-gone", THERE, ["repair", away.id, "--volume", lost]),
-        ("volume-stuck", None, ["repair", "--volume", stuck, "--dry-run"]),
+        (
+            "volume-stuck",
+            None,
+            [
+                "repair",
+                "--volume",
+                stuck,
+                "--confirm",
+                "volume-stuck",
+                "--dry-run",
+            ],
+        ),
         (
             "unmapped-attachment",
             None,

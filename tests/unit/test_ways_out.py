@@ -1,6 +1,7 @@
 """From what Nova and administrators leave, back to agreement."""
 
 import contextlib
+import dataclasses
 
 import pytest
 
@@ -9,6 +10,7 @@ from computevol.model import GIB, NOBODY
 from computevol.testing import Crash
 from tests.nova.cell import ago
 from tests.nova.fakes import HERE, THERE, new_world
+from tests.proof import advice
 
 DAY = 86400
 
@@ -139,7 +141,9 @@ def test_only_an_old_task_is_a_finding(world, seconds, stale):
     )
     reset = f"openstack server set --state active {world.guest.id}"
     for manager in (world.manager, world.controller()):
-        assert [f.next_command for f in manager.audit()] == [reset] * stale
+        assert [f.next_command for f in manager.audit()] == [
+            f"echo {reset}"
+        ] * stale
     with pytest.raises(Conflict, match=reset if stale else "try again"):
         world.manager.detach(world.guest.id, volume)
 
@@ -177,14 +181,15 @@ def test_a_status_is_mended_without_a_reset(world, status, root, from_afar):
 
 
 @pytest.mark.parametrize("status", ["in-use", "attaching"])
-def test_a_volume_that_nobody_has_is_reset_only_by_name(world, status):
+def test_a_volume_that_nobody_has_is_reset_only_if_confirmed(world, status):
     volume, manager = world.cloud.create_volume(), world.controller()
     world.cinder.reset_status(volume, status)
     (finding,) = manager.audit()
-    assert finding.next_command.endswith(f"--volume {volume} --dry-run")
-    assert [each.outcome for each in manager.repair()] == ["failed"]
+    assert finding.next_command.endswith(f"--confirm {finding.name} --dry-run")
+    assert [r.outcome for r in manager.repair(volume_id=volume)] == ["failed"]
     assert world.cinder.status(volume) == status
-    assert [r.outcome for r in manager.repair(volume_id=volume)] == ["done"]
+    (result,) = manager.repair(volume_id=volume, confirm=finding.name)
+    assert result.outcome == "done"
     assert world.cinder.status(volume) == "available"
 
 
@@ -195,7 +200,7 @@ def test_a_backup_is_left_to_cinder_until_it_is_old(world):
     world.cloud.clock.advance(DAY)
     world.manager.repair()
     assert world.cinder.status(volume) == "backing-up"
-    world.manager.repair(volume_id=volume)
+    world.manager.repair(volume_id=volume, confirm="wrong-status")
     assert world.cinder.status(volume) == "in-use"
 
 
@@ -204,7 +209,8 @@ def test_an_instance_whose_rows_are_archived(world):
     world.guest.destroy()
     for table in ("instances", "block_device_mapping"):
         world.cell.sql(f"DELETE FROM {table}")
-    assert world.findings(all_hosts=True) == []  # it may be another cell's
+    (purged,) = world.controller().audit()
+    assert purged.next_command.endswith("--dry-run")  # it may be Zun's
     world.cell.insert(
         "shadow_instances", {"uuid": world.guest.id, "host": HERE}
     )
@@ -281,7 +287,7 @@ def test_a_guest_that_moved_before_the_migration_failed(world, rebooted):
     if rebooted:
         world.cell.action(moved.id, "reboot", 60, (60, 50))
     assert [each.host for each in world.manager.audit()] == [THERE]
-    there.repair()
+    there.repair(volume_id=volume)
     (instance,) = world.cell.sql("SELECT host, node FROM instances")
     if rebooted:  # a second guest may run on the source
         assert instance["host"] == HERE
@@ -342,3 +348,96 @@ def test_a_device_that_names_no_volume_goes_by_its_path(world):
     ]
     assert outcomes == ["planned", "done", "already-done"]
     assert world.devices() == [kept]
+
+
+@pytest.fixture
+def pivoted(world):
+    """A retype has died after the pivot. Gives the old and the new volume."""
+    old = world.attach()
+    new = world.cinder.start_migration(old)
+    world.cloud.fail("cinder.delete", "crash")
+    with pytest.raises(Crash):
+        world.compute.swap(world.guest.id, old, new)
+    return old, new
+
+
+def test_a_swap_that_nova_may_yet_end_needs_a_person(world, pivoted):
+    old, _ = pivoted
+    world.cell.action(world.guest.id, "swap_volume", 3600, (3600, None))
+    assert world.controller().audit() == []
+    (result,) = world.manager.repair(volume_id=old)
+    assert "--confirm unfinished-retype --dry-run" in result.message
+    (result,) = world.manager.repair(
+        volume_id=old, confirm="unfinished-retype"
+    )
+    assert result.outcome == "done"
+
+
+def test_the_controllers_advice_agrees_to_no_condition(world, pivoted):
+    old, new = pivoted
+    world.cinder.attachments(new)[0].status = "attaching"
+    world.guest.destroy()
+    world.cloud.clock.advance(DAY)
+    for finding in world.controller().audit():
+        _, ids, options = advice.parse(finding.next_command)
+        (result,) = world.manager.repair(*ids, **options)
+        assert "only if it was not" in result.message
+    assert world.cinder.status(old) == "retyping"
+
+
+def test_a_repair_that_cannot_look_again_has_not_worked(world, pivoted):
+    findings, save = world.manager.audit()[:1], world.tables.save
+
+    class Tables:
+        def __getattr__(self, name):
+            return getattr(world.tables, name)
+
+        def save(self, row):
+            save(row)
+            world.cloud.fail("cinder.*", times=None)
+
+    (result,) = world.changed(HERE, nova=Tables()).repair(findings=findings)
+    assert result.outcome == "failed"
+    assert "What is left is unknown" in result.message
+
+
+def test_a_detach_of_long_ago_is_not_on_record(world):
+    volume = world.attach()
+    world.cell.action(world.guest.id, "detach_volume", 99 * DAY)
+    world.cell.action(world.guest.id, "attach_volume", DAY, (DAY, DAY))
+    world.guest._saved.clear()
+    world.cinder.reset_status(volume, "detaching")
+    world.manager.repair()
+    assert world.guest.disks() and world.guest.disks(saved=True)
+
+
+def test_a_copy_that_is_not_novas_is_left(world):
+    world.attach()
+    (drive,) = world.guest._live
+    copy = {"mirror": "/backup/copy.img", "mirror_ready": True}
+    drive.disk = dataclasses.replace(drive.disk, **copy)
+    (result,) = world.manager.repair()
+    assert "only if nobody else has started that copy" in result.message
+
+
+def test_a_host_that_goes_by_another_name_keeps_its_disks(world):
+    world.attach()
+    world.guest.stop()
+    for table in ("instances", "services"):
+        world.cell.sql(f"UPDATE {table} SET host = host || '.example.org'")
+    (result,) = world.manager.repair()
+    assert "[DEFAULT] host" in result.message
+    assert world.guest.disks(saved=True)
+
+
+@pytest.mark.parametrize("case", ["ironic", "cross-cell"])
+def test_what_only_looks_stranded(world, case):
+    (attachment,) = world.cinder.attachments(world.attach())
+    if case == "ironic":
+        attachment.host = "the-servers-own-name"
+    else:
+        migration(world, "post-migrating", DAY, "resize")
+        world.cell.sql(
+            "UPDATE instances SET hidden = 1, task_state = 'resize'"
+        )
+    assert world.controller().audit() == []

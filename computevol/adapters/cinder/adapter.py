@@ -293,6 +293,8 @@ class CinderApi:
         self, call: Call, volume_id: str, status: str, *, migration: bool
     ) -> None:
         ended = {"migration_status": "error"} if migration else {}
+        if status == "available":  # or Cinder would refuse to delete it
+            ended["attach_status"] = "detached"
         self._act(call, volume_id, "os-reset_status", status=status, **ended)
 
     def unexport(

@@ -102,6 +102,7 @@ class NovaTables:
         return ComputeHosts(
             frozenset(row[0] for row in found or self._all(used) if row[0]),
             frozenset(host for host, down in found if down),
+            complete=bool(found),
         )
 
     def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
@@ -113,8 +114,18 @@ class NovaTables:
         return ()
 
     def _page(self, ids: Sequence[str]) -> list[NovaInstance]:
-        known, clock = self._tables, Clock(_now(), *self._times)
-        return self._database.run(lambda c: Reader(c, known, clock).page(ids))
+        known = self._tables
+
+        def read(connection: sa.Connection) -> list[NovaInstance]:
+            # If our clock ran fast, work that has just begun would seem dead.
+            now = _now()
+            if connection.dialect.name in ("mysql", "mariadb"):
+                theirs = connection.scalar(sa.text("SELECT UTC_TIMESTAMP(6)"))
+                now = min(now, theirs)
+            clock = Clock(now, *self._times)
+            return Reader(connection, known, clock).page(ids)
+
+        return self._database.run(read)
 
     def end_migration(self, migration: NovaMigration, status: str) -> None:
         self._database.run(lambda c: self._end(c, migration, status))

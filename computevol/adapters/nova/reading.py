@@ -65,7 +65,8 @@ class Reader:
             "instance_uuid",
         )
         actions = _grouped(self._failed_actions(ids), "instance_uuid")
-        started = self._last_starts(list(migrations))
+        started = self._latest(list(migrations), _STARTS)
+        changed = self._latest(list(actions), _STARTS + _VOLUME_ACTIONS)
         return [
             self._instance(
                 each,
@@ -73,6 +74,7 @@ class Reader:
                 [m for m in migrations[each["uuid"]] if not m["deleted"]],
                 actions[each["uuid"]],
                 started.get(each["uuid"]),
+                changed.get(each["uuid"]),
             )
             for each in instances
         ]
@@ -103,7 +105,8 @@ class Reader:
         failed = events.c.get("result", sa.null()) == "Error"
         return self._all(
             sa.select(actions.c.instance_uuid, actions.c.action)
-            .add_columns(began.label("created_at"), events.c.finish_time)
+            .add_columns(actions.c.start_time, events.c.finish_time)
+            .add_columns(began.label("created_at"))
             .outerjoin_from(
                 actions, events, events.c.action_id == actions.c.id
             )
@@ -115,11 +118,14 @@ class Reader:
             .order_by(began)
         )
 
-    def _last_starts(self, ids: Sequence[str]) -> dict[str, datetime.datetime]:
+    def _latest(
+        self, ids: Sequence[str], names: Sequence[str]
+    ) -> dict[str, datetime.datetime]:
+        """When each instance's last action of these names began."""
         column = self.tables.actions.c
         query = (
             sa.select(column.instance_uuid, sa.func.max(column.start_time))
-            .where(column.instance_uuid.in_(ids), column.action.in_(_STARTS))
+            .where(column.instance_uuid.in_(ids), column.action.in_(names))
             .group_by(column.instance_uuid)
         )
         found = self.connection.execute(query) if ids else ()
@@ -132,6 +138,7 @@ class Reader:
         migrations: list[Record],
         actions: list[Record],
         started: datetime.datetime | None,
+        changed: datetime.datetime | None,
     ) -> NovaInstance:
         # An offload clears the host last, and an unshelve finds a new one.
         offloaded = instance["vm_state"] == "shelved_offloaded"
@@ -152,7 +159,11 @@ class Reader:
             for each in live
             if each["connection_info"] in (None, mappings.FAILED)
         ] + [
-            VolumeAction(each["action"], self.clock.age(each))
+            VolumeAction(
+                each["action"],
+                self.clock.age(each),
+                each["start_time"] == changed,
+            )
             for each in actions
             if not each["finish_time"]
         ]
@@ -161,6 +172,7 @@ class Reader:
             host=host or None,
             age=self.clock.age(instance),
             deleted=bool(instance["deleted"]),
+            hidden=bool(instance.get("hidden")),
             vm_state=instance["vm_state"],
             task_state=instance["task_state"],
             launched=bool(instance["launched_at"]),

@@ -22,7 +22,7 @@ _NEEDED = {
 }
 #: What an older release lacks, or only a repair needs.
 _OPTIONAL = {
-    "instances": "created_at updated_at node compute_id",
+    "instances": "created_at updated_at node compute_id hidden",
     "block_device_mapping": "tag attachment_id",
     "migrations": "updated_at migration_type source_compute dest_compute "
     "dest_node dest_compute_id",

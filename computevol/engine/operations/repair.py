@@ -45,14 +45,16 @@ def repair(
     findings: Iterable[Finding],
     instance_id: str | None,
     volume_id: str | None,
+    confirm: str | None = None,
 ) -> list[Result]:
     """One at a time, the worst first, up to the cap."""
     cap, tasks = call.parts.max_repairs, []
+    findings = policy.with_confirmed(findings, confirm, volume_id)
     for finding, why_not in policy.select(
         findings, instance_id, volume_id, cap
     ):
         ids = (finding.instance_id or NOBODY, finding.volume_id or NOBODY)
-        work = partial(_mend, finding, why_not, volume_id is not None)
+        work = partial(_mend, finding, why_not, confirm)
         tasks.append((*ids, work))
     return call.each(tasks, in_turn=True)
 
@@ -62,13 +64,16 @@ def _look(
 ) -> Case | None:
     for volume_id in [finding.volume_id, *volume_ids[1:]]:
         seen = survey.snapshots(job, finding.instance_id, volume_id)
-        if case := policy.as_it_is_now(finding, merged(seen).cases):
+        if case := policy.as_it_is_now(finding, merged(seen)):
             return case
     return None
 
 
 def _mend(
-    finding: Finding, why_not: ComputeVolError | None, named: bool, job: Job
+    finding: Finding,
+    why_not: ComputeVolError | None,
+    confirm: str | None,
+    job: Job,
 ) -> Report:
     """One thing may hide the next, so go on while this machine can."""
     if why_not:
@@ -78,7 +83,7 @@ def _mend(
     case = _look(job, finding, volume_ids)
     if case is None:
         return Report(Outcome.ALREADY_DONE)
-    policy.check_unchanged(finding, case, named=named)
+    policy.check_unchanged(finding, case, confirm)
     done: list[Case] = []
     while True:
         volume_ids = list(dict.fromkeys([*volume_ids, *case.problem.related]))
@@ -89,15 +94,15 @@ def _mend(
             return policy.planned(case, report)
         try:
             left = _look(job, finding, volume_ids)
-            after = dict(left.finding.places) if left else "agreement"
         except Unavailable as error:
-            left, after = None, f"unknown ({error})"
+            return policy.ended(done, report, error)
+        after = dict(left.finding.places) if left else "agreement"
         LOG.info(
             "repair of %s, instance %s, volume %s: %s; before: %s; after: %s",
             *(case.finding.name, job.instance_id, case.finding.volume_id),
             *(report.outcome, dict(case.finding.places), after),
         )
-        if not (left and policy.goes_on(done, report, left, named=named)):
+        if not (left and policy.goes_on(done, report, left)):
             return policy.ended(done, report, left)
         case = left
 

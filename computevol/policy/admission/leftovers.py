@@ -62,7 +62,7 @@ def to_clear(
     gone = adoption.holding(mapping, here) if here or found.disk else None
     if row is None or not all(each.here for each in named):
         return None, gone
-    if gone and instance.host and not named:
+    if (gone or from_running) and instance.host and not named:
         return None, gone  # its own host makes the attachment again
     # Nova's row must go on naming an attachment.
     for each in mine:

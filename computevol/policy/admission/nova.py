@@ -69,7 +69,7 @@ def check_idle(instance: NovaInstance, domain: Domain | None) -> None:
     if state := instances.stuck_in(instance):
         raise Conflict(
             f"Nova has left the instance {state}; first run: "
-            + instances.command_to_reset(instance)
+            + (instances.command_to_reset(instance) or f"audit {instance.id}")
         )
     if domain and any(each.mirror for each in domain.live):
         raise Conflict(

@@ -14,6 +14,7 @@ from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.pairs import Pairs
 from computevol.policy.diagnosis.problem import RISKS, Kind, Problem
 
+_SWAP_IS_DEAD = "Nova is no longer at work on its swap"
 _RANKS = {
     kind.name: (list(RISKS).index(kind.risk), place)
     for place, kind in enumerate(KINDS)
@@ -61,7 +62,9 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     kinds = [k for k in KINDS if k.of_pair and (k.from_afar or not afar)]
     for pair in pairs.in_scope():
         instance, volume = pair.instance, pair.volume
-        if instance and (work := instances.at_work(instance, pair.domain)):
+        if instance and (
+            work := instances.at_work(instance, pair.domain, from_afar=afar)
+        ):
             notes.append(f"instance {instance.id} is not judged: {work}")
         elif (pair.mappings or not blind) and (case := _first(kinds, pair)):
             cases.append(_in_turn(kinds, case))
@@ -140,6 +143,9 @@ def _of_no_instance(pairs: Pairs, blind: bool) -> Iterator[Case]:
 def _first(kinds: Iterable[Kind], pair: Pair) -> Case | None:
     for kind in kinds:
         if kind.of_pair and (problem := kind.of_pair(pair)):
+            if pair.instance and instances.may_be_swapping(pair.instance):
+                both = filter(None, (_SWAP_IS_DEAD, problem.only_if))
+                problem = replace(problem, only_if=", and ".join(both))
             return _case(pair.snapshot, kind, problem, pair)
     return None
 

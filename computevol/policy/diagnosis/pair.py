@@ -181,7 +181,12 @@ class Pair:
             # The old API's attachments are completed, and have no host.
             placed = each.host is not None or each.status != "attached"
             if self.from_afar:
-                away = each.host not in (None, instance.host)
+                # Ironic's and VMware's connectors name no compute host.
+                known = each.host in self.snapshot.compute_hosts.names or any(
+                    each.host in (m.source, m.destination)
+                    for m in instance.migrations
+                )
+                away = known and each.host not in (None, instance.host)
                 away |= instance.host is None
             else:
                 away = each.here is False

@@ -31,7 +31,7 @@ class Problem:
     command: str | None = None
     #: What that person must know, as we cannot prove it. The command is then
     #: printed in a form that changes nothing, and repair acts only when the
-    #: volume is named.
+    #: finding is confirmed.
     only_if: str = ""
     #: Where the command is to run, if not on the instance's host.
     host: str | None = None

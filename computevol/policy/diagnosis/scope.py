@@ -59,7 +59,7 @@ def is_judged_anyway(snapshot: Snapshot, attachment: Attachment) -> bool:
     reservation is tied to no host, and so only if its volume was named."""
     named = snapshot.volume_id == attachment.volume_id
     if snapshot.host_name is None:
-        return named
+        return named or attachment.host in snapshot.compute_hosts.names
     return bool(attachment.here or (named and not attachment.connected))
 
 

@@ -21,12 +21,13 @@ def finding(
     if host not in (None, snapshot.host_name):
         # Only that host can tell what a repair would do.
         remedy = None if problem.command else Remedy.UNKNOWN
-    if problem.only_if and snapshot.volume_id is None:
+    if problem.only_if:
         remedy = None
     command = problem.command or " ".join(
         ["computevol repair"]
         + ([pair.instance_id] if pair else [])
         + [f"--volume {volume_id}"]
+        + ([f"--confirm {kind.name}"] if problem.only_if else [])
     )
     said = [
         kind.meaning,

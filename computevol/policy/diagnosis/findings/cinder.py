@@ -120,7 +120,8 @@ def wrong_status(pair: Pair) -> Problem | None:
     if _is_anothers_detach(pair, scope.age(snapshot, volume)):
         return None
     detail = "it is detaching, and no detach is on record"
-    if pair.from_afar and pair.host_is_up and pair.detach_failed:
+    failed = pair.instance.failed_actions if pair.instance else ()
+    if pair.from_afar and pair.host_is_up and {*failed} - {"extend_volume"}:
         return Problem("it is detaching")
     return replace(found, detail=detail)
 

@@ -24,19 +24,26 @@ def stale_task(pair: Pair) -> Problem | None:
     if instance is None or not (state := instances.stuck_in(instance)):
         return None
     found = Problem(
-        f"it is {state}", command=instances.command_to_reset(instance)
+        f"it is {state}",
+        command=instances.command_to_reset(instance),
+        only_if="Nova is no longer at work on it",
+        age=instance.age,
     )
-    shelved = (instance.vm_state or "").startswith("shelved")
-    if not shelved or instance.task_state == "deleting":
-        return replace(found, age=instance.age, anywhere=True)
-    # After a reset, Nova would start it without the snapshot that it took.
-    if pair.domain and pair.domain.running and not pair.instance_is_away:
-        active = f"openstack server set --state active {instance.id}"
-        return replace(found, age=instance.age, command=active, anywhere=True)
-    if pair.instance_is_away and pair.host_is_up:
-        return Problem(found.detail, age=instance.age, host=instance.host)
-    found = advice.correct(found.detail, ClearTask(instance))
-    return replace(found, age=instance.age, anywhere=not pair.host_is_up)
+    offloaded = instance.vm_state == "shelved_offloaded"
+    if found.command:
+        return found
+    if offloaded and pair.guest.running:  # the unshelve had all but ended
+        return replace(
+            found, command=f"openstack server set --state active {instance.id}"
+        )
+    if offloaded and pair.instance_is_away and pair.host_is_up:
+        return replace(found, host=instance.host)
+    return replace(
+        found,
+        remedy=Remedy.CORRECT,
+        corrections=(ClearTask(instance),),
+        anywhere=not (offloaded and pair.host_is_up),
+    )
 
 
 @KINDS.row(
@@ -65,7 +72,9 @@ def guest_moved(pair: Pair) -> Problem | None:
         return None  # it has never run here
     status = instances.last_status(move.destination, move)
     found = advice.correct(
-        f"that is {instance.host}", MoveInstance(move, status, instance)
+        f"that is {instance.host}; afterwards, check the instance's ports and "
+        "its allocations in Placement",
+        MoveInstance(move, status, instance),
     )
     doubt = f"{instance.host} does not run the guest"
     return found if left and domain.running else replace(found, only_if=doubt)
@@ -131,9 +140,14 @@ def leftover(pair: Pair) -> Problem | None:
         if not here:
             return None
         row_ids = pair.row.attachment_ids if pair.row else ()
+        found = Problem(detail, Remedy.CLEAR)
         if any(each in here for each in row_ids):  # it needs a reservation
-            return advice.restore(pair, detail, Remedy.CLEAR)
-        return Problem(detail, Remedy.CLEAR)
+            found = advice.restore(pair, detail, Remedy.CLEAR)
+        if pair.snapshot.host_name in pair.snapshot.compute_hosts.names:
+            return found
+        return replace(
+            found, only_if="[DEFAULT] host is Nova's name for this host"
+        )
     if pair.elsewhere and (pair.from_afar or pair.domain or not pair.row):
         return advice.other_host(pair, pair.elsewhere)
     return None

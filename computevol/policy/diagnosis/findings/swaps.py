@@ -48,7 +48,8 @@ def _with_no_instance(pairs: Pairs) -> Iterator[Problem]:
         if all(free) and scope.judges_loose(snapshot, old.id):
             yield replace(
                 advice.correct("nobody has it", FailRetype(old.id, new.id)),
-                only_if=f"nothing is needed from {new.id}, which then goes",
+                only_if="Cinder is no longer at work on it, and "
+                f"nothing is needed from {new.id}",
                 age=scope.age(snapshot, new),
                 volume_id=old.id,
                 anywhere=True,
@@ -145,8 +146,18 @@ def _abort_copy(pair: Pair) -> Problem | None:
         f"the copy of {disk.target} is ready, and Nova has not switched to it",
         AbortCopy(disk),
     )
-    rowless = (p.volume_id for p in pair.siblings if not p.mappings)
-    return replace(found, related=tuple(rowless))
+    rowless = [p for p in pair.siblings if not p.mappings]
+    host, listed = (
+        pair.snapshot.host,
+        (a for p in rowless for a in p.attachments),
+    )
+    path = host.resolve(disk.mirror or "")
+    novas = any(path in host.at(each.connection).paths for each in listed)
+    return replace(
+        found,
+        related=tuple(each.volume_id for each in rowless),
+        only_if="" if novas else "nobody else has started that copy",
+    )
 
 
 @KINDS.row(

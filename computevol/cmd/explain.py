@@ -142,7 +142,9 @@ class Explain(Command):
         if self._explained:
             records = [dict(zip(column_names, values)) for values in data]
             named = parsed_args.subject is not None
-            lines = story.told(records, named=named)
+            lines = story.told(
+                records, self.again("computevol") or "", named=named
+            )
             print(*lines, sep="\n", file=self.app.stdout)
         return 0
 

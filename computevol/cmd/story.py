@@ -25,7 +25,7 @@ _PLACES = {
     "host": "host",
     "guest": "guest",
 }
-_ATTACHMENT = re.compile(r"(attachment [0-9a-f]{8})[-0-9a-f]{28}")
+_ATTACHMENT = re.compile(r"(?<!instance )(?<= )([0-9a-f]{8})-[-0-9a-f]{27}")
 _HAS_IT = {True: "yes", False: "no", None: "-"}
 _COUNTED = {
     WRONG: "wrong",
@@ -35,7 +35,10 @@ _COUNTED = {
 }
 
 
-def told(records: Sequence[Record], *, named: bool) -> Iterator[str]:
+def told(
+    records: Sequence[Record], program: str, *, named: bool
+) -> Iterator[str]:
+    """``program`` is how a command of ours begins."""
     # A place that could not be read has been reported as an error.
     rows = [
         r
@@ -47,7 +50,7 @@ def told(records: Sequence[Record], *, named: bool) -> Iterator[str]:
     full = full or rows[:named]
     for row in full:
         yield from _in_full(row)
-        yield ""
+        yield from (*_next(row, program), "")
     rest = rows[len(full) :]
     if len(rest) > _LISTED:
         rest = [each for each in rest if each["verdict"] in (WRONG, BUSY)]
@@ -80,9 +83,9 @@ def _in_full(row: Record) -> Iterator[str]:
         "", f"{row['finding'] or row['verdict']}: {message}", 2
     )
     yield ""
-    yield from _identity(row)
+    yield from (*_identity(row), "")
     if row["places"]:
-        yield from ("", "  place    has it  says")
+        yield "  place    has it  says"
         yield from _places(row)
         yield ""
     yield from _fact("cause", row["cause"])
@@ -94,7 +97,6 @@ def _in_full(row: Record) -> Iterator[str]:
             reasons[why].append(source)
     for why, sources in reasons.items():
         yield from _fact("not seen", f"{' and '.join(sources)}: {why}")
-    yield from _next(row)
 
 
 def _identity(row: Record) -> Iterator[str]:
@@ -144,12 +146,12 @@ def _history(row: Record) -> Iterator[str]:
         label = ""
 
 
-def _next(row: Record) -> Iterator[str]:
+def _next(row: Record, program: str) -> Iterator[str]:
     command, host = row["next_command"], row["host"]
     if row["verdict"] == PARTLY_SEEN and not row["finding"]:
-        if "guest" in row["unseen"] and "guest" not in row["places"]:
+        if row["instance_host"] not in (None, row["seen_from"]):
             subject = row["volume_id"] or row["instance_id"]
-            command = f"computevol explain {subject}"
+            command = f"{program} explain {subject}"
             host = row["instance_host"]
     if command:
         where = host or "any machine with the credentials"

@@ -28,6 +28,9 @@ class NovaHistory(Protocol):
     def rows_naming(self, attachment_id: str) -> list[tuple[str, str]]:
         """The instance and the volume of each, deleted rows too."""
 
+    def former_holders(self, volume_id: str) -> list[str]:
+        """The instances of its latest rows, deleted rows too."""
+
     def happenings(self, instance_id: str) -> list[Happening]:
         """Its latest actions and migrations, and what ``note`` added."""
 

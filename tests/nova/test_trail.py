@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 
 def test_a_detach_is_among_the_events_and_its_tag_is_gone(
     server, cloud, volume, operator
@@ -32,6 +34,7 @@ def test_a_detach_is_among_the_events_and_its_tag_is_gone(
     assert server.ask("show")["tags"] == []
 
 
+@pytest.mark.slow
 def test_explain_tells_of_a_detach_that_nova_never_ended(
     server, cloud, operator
 ):

@@ -34,6 +34,8 @@ _UTC = datetime.timezone.utc
 _PAGE = 500
 #: How many of an instance's latest actions, and migrations, are read.
 _LATEST = 30
+#: How many of a volume's latest rows are asked for their instance.
+_HOLDERS = 3
 _OURS = "computevol_"
 _SERVER = "id uuid display_name project_id user_id vm_state deleted"
 _ROW = "id instance_uuid volume_id attachment_id"
@@ -117,6 +119,11 @@ class History:
             "block_device_mapping", _ROW, "attachment_id", [attachment_id]
         )
         return [(each["instance_uuid"], each["volume_id"]) for each in found]
+
+    def former_holders(self, volume_id: str) -> list[str]:
+        table = "block_device_mapping"
+        found = self._where(table, _ROW, "volume_id", [volume_id], _HOLDERS)
+        return [each["instance_uuid"] for each in found]
 
     def happenings(self, instance_id: str) -> list[Happening]:
         of_it = ("instance_uuid", [instance_id], _LATEST)

@@ -91,7 +91,12 @@ def _with_past(
     servers, past, traced = [], [], instance_ids | volume_ids
     if nova and "store" not in reading.snapshot.unread:
         servers = ask("Nova's names", partial(nova.history.servers, to_name))
-        for each in sorted(instance_ids):
+        # The change that detached a volume is among its last server's events.
+        holders = set(instance_ids)
+        for each in () if instance_ids else sorted(volume_ids):
+            former = partial(nova.history.former_holders, each)
+            holders.update(ask("Nova's history", former))
+        for each in sorted(holders):
             read = partial(nova.history.happenings, each)
             past += ask("Nova's history", read)
     if "cinder" not in reading.snapshot.unread:

@@ -11,13 +11,13 @@ from computevol.policy.diagnosis.pair import Pair
 
 #: In the order of an attach.
 PLACES = ("store", "cinder", "host", "guest")
-#: Where these findings lie, although each place has the volume.
+#: Where these findings lie, even if each place has the volume.
 _LIES_IN = {
     "connection-mismatch": ("store", "cinder"),
     **dict.fromkeys(("failed-build", "stale-task"), ("store",)),
     **dict.fromkeys(("guest-moved", "stale-migration"), ("store",)),
     **dict.fromkeys(("stray-export", "volume-stuck"), ("cinder",)),
-    **dict.fromkeys(("device-gone", "leftover"), ("host",)),
+    "device-gone": ("host",),
     **dict.fromkeys(("not-extended", "two-guests"), ("guest",)),
     **dict.fromkeys(("stray-guest", "unknown-domain"), ("guest",)),
 }
@@ -39,13 +39,23 @@ def of_pair(pair: Pair, volume: Volume | None) -> Sides:
     """Of the places that were read."""
     sides = {"store": _store(pair), "cinder": _cinder(pair, volume)}
     if not pair.from_afar:
-        sides |= {"host": _host(pair), "guest": _guest(pair)}
+        local = {"host": _host(pair), "guest": _guest(pair)}
+        sides |= _misplaced(pair, local) if pair.instance_is_away else local
     unread = set(pair.snapshot.unread)
     if "host" in unread:
         unread.add("guest")  # its disks are told apart by the host's paths
     return {
         place: Side("unknown") if place in unread else side
         for place, side in sides.items()
+    }
+
+
+def _misplaced(pair: Pair, local: Sides) -> Sides:
+    """On a host that is not the instance's, to have the volume is wrong."""
+    here = pair.snapshot.host_name
+    return {
+        place: Side(f"on {here}, {s.says}", s.has_it or None, bool(s.has_it))
+        for place, s in local.items()
     }
 
 
@@ -77,8 +87,8 @@ def at_odds(sides: abc.Mapping[str, Side], finding: str) -> tuple[str, ...]:
     right = right if ayes == noes else ayes > noes
     marked = {p for p, has in known.items() if right not in (None, has)}
     marked |= {place for place, side in sides.items() if side.odd}
-    marked = marked or set(_LIES_IN.get(finding, ()))
-    return tuple(place for place in PLACES if place in marked & sides.keys())
+    marked.update(_LIES_IN.get(finding, ()))
+    return tuple(place for place in PLACES if place in marked)
 
 
 def _store(pair: Pair) -> Side:
@@ -172,7 +182,7 @@ def _host(pair: Pair) -> Side:
 def _guest(pair: Pair) -> Side:
     guest, domain = pair.guest, pair.domain
     if domain is None:
-        return Side("no domain on this host", False)
+        return Side("no domain", False)
     state = "runs" if domain.running else "is shut off"
     disks = {guest.live, guest.saved, guest.image, *pair.disks}
     live = [each for each in domain.live + domain.image if each in disks]

@@ -82,7 +82,10 @@ class View:
         found, home = dict(self.snapshot.unread), self.home
         if home and home != self.snapshot.host_name:
             why = f"only {home} can read it"
-            found |= dict.fromkeys(("host", "guest"), why)
+            # Another host's view has places of those names.
+            local = self.pair is not None and not self.pair.from_afar
+            places = [f"the guest on {home}"] if local else ["host", "guest"]
+            found |= dict.fromkeys(places, why)
         return found
 
     def verdict(

@@ -27,7 +27,7 @@ def test_a_detach_is_found_from_the_host_and_from_a_controller(site):
     site.here.detach(guest.id, volume, request_id=REQUEST)
 
     for manager in (site.here, site.controller):
-        for subject in (volume, guest.id)[manager is site.controller :]:
+        for subject in (volume, guest.id):
             (change,) = only(manager.explain(subject)).history
             assert (change.action, change.outcome) == ("detach", "detached")
             assert (change.host, change.request_id) == (HERE, REQUEST)

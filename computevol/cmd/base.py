@@ -189,12 +189,15 @@ class Command(Listing):
             super().produce_output(parsed_args, column_names, data)
         return 0
 
-    def report(self, results: Sequence[Result]) -> list[Record]:
-        """Say what there is to say of each result, and set the exit code."""
+    def tell(self, results: Sequence[Result]) -> None:
         for result in results:
             if result.message:
                 say = LOG.error if result.error else LOG.warning
                 say("%s: %s", result.volume_id, result.message)
+
+    def report(self, results: Sequence[Result]) -> list[Record]:
+        """Say what there is to say of each result, and set the exit code."""
+        self.tell(results)
         statuses = {_status(result.error) for result in results}
         if USAGE in statuses and len(statuses) > 1:
             statuses.add(FAILED)  # something may have been touched

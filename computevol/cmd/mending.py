@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from computevol.cmd.base import (
@@ -21,10 +22,11 @@ from computevol.cmd.volumes import add_dry_run, add_scope
 from computevol.model.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from computevol import Event, Finding, VolumeManager
+    from computevol import Event, Finding, Result, VolumeManager
     from computevol.metrics import Metrics
 
 Parser = argparse.ArgumentParser
+_MOST_ALIKE = 10
 
 
 class Recover(Command):
@@ -69,7 +71,21 @@ class Recover(Command):
         return []
 
 
-class Audit(Command):
+class _Judging(Command):
+    _passed_over = False
+
+    def on_event(self, event: Event) -> None:
+        super().on_event(event)
+        # An audit tells of what it leaves to Nova or Cinder.
+        if event.phase == "progress" and event.operation == "audit":
+            self._passed_over = True
+
+    def say_nothing_to_mend(self) -> None:
+        in_part = " in what could be judged" if self._passed_over else ""
+        LOG.info("Nothing to mend%s.", in_part)
+
+
+class Audit(_Judging):
     keys = (
         "instance_id",
         "volume_id",
@@ -113,7 +129,7 @@ class Audit(Command):
         if findings:
             self.status = FAILED if blind else FOUND
         else:
-            LOG.info("Nothing to mend.")
+            self.say_nothing_to_mend()
         return [self._record(finding) for finding in findings]
 
     def _record(self, finding: Finding) -> Record:
@@ -156,8 +172,21 @@ def _paragraph(record: Record) -> str:
     return "\n".join(map(printable, lines)) + "\n"
 
 
-class Repair(Command):
+def _in_brief(results: Sequence[Result]) -> Iterator[tuple[str, Result]]:
+    """Each with whom it is about. Many that say the same are told once."""
+    alike: dict[object, list[Result]] = {}
+    for each in results:
+        alike.setdefault((each.outcome, each.message), []).append(each)
+    for group in alike.values():
+        if len(group) > _MOST_ALIKE:
+            yield f"{len(group):,} volumes", group[0]
+        else:
+            yield from ((each.volume_id, each) for each in group)
+
+
+class Repair(_Judging):
     brief = ("instance_id", "volume_id", "outcome")
+    _summary = ""
 
     def add_arguments(self, parser: Parser) -> None:
         add_scope(parser)
@@ -175,7 +204,7 @@ class Repair(Command):
             args.instance, volume_id=args.volume, timeout=args.timeout
         )
         if not findings:
-            LOG.info("Nothing to mend.")
+            self.say_nothing_to_mend()
         given = {
             "findings": findings,
             "volume_id": args.volume,
@@ -185,14 +214,31 @@ class Repair(Command):
         plan = manager.repair(dry_run=True, **given)
         if args.dry_run or all(each.error for each in plan):
             return self.report(plan)
-        for each in plan:
+        for about, each in _in_brief(plan):
             verb = "leave" if each.error else "mend"
-            LOG.warning("%s %s: %s", verb, each.volume_id, each.message)
+            LOG.warning("%s %s: %s", verb, about, each.message)
         if not args.yes and not self._agreed():
             LOG.error("computevol: nothing was changed; --yes goes ahead")
             self.status = FAILED
             return []
         return self.report(manager.repair(**given))
+
+    def tell(self, results: Sequence[Result]) -> None:
+        for about, each in _in_brief(results):
+            if each.message:
+                say = LOG.error if each.error else LOG.warning
+                say("%s: %s", about, each.message)
+        counts = collections.Counter(each.outcome for each in results)
+        if len(results) > 1:
+            said = ", ".join(f"{n:,} {word}" for word, n in counts.items())
+            self._summary = f"Of {len(results):,} findings: {said}."
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        status = super().run(parsed_args)
+        if self._summary:
+            self.app.stdout.flush()
+            LOG.info("%s", self._summary)
+        return status
 
     def _agreed(self) -> bool:
         print("Go ahead? [y/N] ", end="", file=self.app.stderr, flush=True)

@@ -208,7 +208,8 @@ REPAIR: list[cfg.Opt] = [
         "max_repairs",
         default=10,
         min=1,
-        help="How many volumes one run of repair may change.",
+        help="How many volumes one run of repair may change. Writing a lost "
+        "or damaged mapping again does not count.",
     ),
 ]
 

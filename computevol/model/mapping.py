@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from computevol.model.cinder import ConnectionInfo, Project
 from computevol.model.copying import replace
+from computevol.model.errors import Conflict
 from computevol.model.host import Device, Location
 from computevol.model.public import BlockDeviceMapping, NewVolume
 from computevol.model.words import Goal, State
@@ -238,6 +239,8 @@ class Mapping:
     generation: int = 0
     #: It was rebuilt from what the other places showed.
     adopted: bool = False
+    #: Only some of its row could be read. The rest is unknown, not absent.
+    damaged: bool = False
     request: Request = Request()
     swap: Swap = Swap()
     volume: VolumeInfo = VolumeInfo()
@@ -279,7 +282,17 @@ class Mapping:
     @property
     def holds_host(self) -> bool:
         """Whether it has, or may have, a use for the host's connection."""
-        return self.on_host.location is not None and not self.host_is_clean
+        may_have = self.damaged or self.on_host.location is not None
+        return may_have and not self.host_is_clean
+
+    def check_whole(self) -> None:
+        if self.damaged:
+            raise Conflict(
+                f"the store's row of volume {self.volume_id} is damaged, or "
+                f"is a newer release's; on {self.host}, rebuild it with: "
+                f"computevol repair {self.instance_id} "
+                f"--volume {self.volume_id}"
+            )
 
     def asked_again(self) -> Mapping:
         """A new request has new rights."""

@@ -12,6 +12,7 @@ from computevol.model import (
     Device,
     Disk,
     Evidence,
+    HostState,
     Mapping,
     NovaInstance,
     OnHost,
@@ -143,7 +144,7 @@ def _rebuild(
         on_host = OnHost.before_connect(info, host.location(info))
         mapping = replace(mapping, on_host=on_host)
     if disk:
-        mapping = _with_disk(mapping, disk, evidence)
+        mapping = with_disk(mapping, disk, host)
     doubt = None if disk else next(unproven, None)
     return Adopted(replace(mapping, adopted=True), disk, doubt, matched)
 
@@ -231,9 +232,9 @@ def _from_device(
     return None
 
 
-def _with_disk(mapping: Mapping, disk: Disk, evidence: Evidence) -> Mapping:
+def with_disk(mapping: Mapping, disk: Disk, host: HostState) -> Mapping:
     """The mapping of a disk that somebody else has put in the guest."""
-    resolve, known = evidence.host.resolve, mapping.on_host.device
+    resolve, known = host.resolve, mapping.on_host.device
     source = Source(kind=disk.kind, name=disk.source)
     if known and resolve(known.source.name) == resolve(disk.source):
         source = replace(known.source, name=disk.source)

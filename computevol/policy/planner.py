@@ -27,6 +27,7 @@ from computevol.policy import attachments, vetoes
 
 
 def next_step(mapping: Mapping, seen: Observation) -> Step | Veto:
+    mapping.check_whole()
     if seen.failed:
         return _after_failure(mapping, seen)
     if mapping.request.forbidden:
@@ -334,6 +335,8 @@ def _cut_off(mapping: Mapping, seen: Observation, how: Step) -> Step | Veto:
     if seen.neighbours is None:
         return Step.LOOK_AT_NEIGHBOURS
     veto = vetoes.export_in_use(mapping, seen, seen.neighbours)
+    if veto and seen.attachments is None:
+        return Step.LOOK_AT_CINDER  # a stale record has nothing to delete
     return veto or _nova_first(mapping, seen, how)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from computevol.model import (
+    NOBODY,
+    Domain,
     Evidence,
     Finding,
     Goal,
@@ -14,10 +16,12 @@ from computevol.model import (
     OnHost,
     Outcome,
     Remedy,
+    Result,
     Snapshot,
     State,
     Step,
     Swap,
+    limits,
     replace,
 )
 from computevol.model.errors import (
@@ -26,28 +30,73 @@ from computevol.model.errors import (
     InvalidRequest,
     Unavailable,
 )
-from computevol.policy import adoption, outcome
+from computevol.policy import adoption, naming, outcome
 from computevol.policy.diagnosis.diagnose import Case, Diagnosis, is_unreadable
 from computevol.policy.diagnosis.findings import KINDS
+from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.outcome import Ending, Report
+
+Ids = tuple[str, str]
+
+
+def ids(of: Finding | Result) -> Ids:
+    return of.instance_id or NOBODY, of.volume_id or NOBODY
+
+
+def in_scope(
+    findings: Iterable[Finding], instance_id: str | None, volume_id: str | None
+) -> list[Finding]:
+    """A place that cannot be read concerns every scope."""
+    given = limits.listed(findings, limits.FINDINGS, "findings")
+    if not all(isinstance(each, Finding) for each in given):
+        raise InvalidRequest("give findings as audit returns them")
+    return [
+        each
+        for each in given
+        if (each.name == "unreadable" and each.instance_id is None)
+        or (
+            instance_id in (None, each.instance_id)
+            and volume_id in (None, each.volume_id)
+        )
+    ]
+
+
+def narrowest(pairs: Sequence[Ids]) -> tuple[str | None, str | None]:
+    """The scope of a snapshot that has them all."""
+    instances, volumes = map(set, zip(*pairs))
+    return (
+        instances.pop() if len(instances) == 1 else None,
+        volumes.pop() if len(volumes) == 1 else None,
+    )
+
+
+def is_as_seen(
+    pair: Pair,
+    rebuilt: Mapping,
+    siblings: Sequence[Mapping],
+    domain: Domain | None,
+) -> bool:
+    """Whether the record and the disk are still as the snapshot has them."""
+    rows = tuple(m for m in siblings if m.volume_id == pair.volume_id)
+    others = (m for m in siblings if m.volume_id != pair.volume_id)
+    return (
+        rows == pair.mappings
+        and set(pair.disks) <= set(domain.disks if domain else ())
+        and rebuilt.disk.device_name not in naming.names_in_use(None, others)
+    )
 
 
 def select(
-    findings: Iterable[Finding],
-    instance_id: str | None,
-    volume_id: str | None,
-    cap: int,
+    findings: Iterable[Finding], cap: int
 ) -> Iterator[tuple[Finding, ComputeVolError | None]]:
-    """Each finding in the scope, and why it is left if it is."""
+    """Each finding, and why it is left if it is."""
     left = cap
     for finding in findings:
-        if finding.name == "unreadable":
+        if (
+            finding.name == "unreadable"
+            and finding.remedy is not Remedy.REBUILD
+        ):
             yield finding, Unavailable(finding.message)
-        elif instance_id not in (
-            None,
-            finding.instance_id,
-        ) or volume_id not in (None, finding.volume_id):
-            continue
         elif finding.remedy is None:
             yield finding, _for_a_person(finding)
         elif left > 0:
@@ -177,6 +226,12 @@ def check_release(case: Case, found: Mapping, guest: GuestView) -> None:
             f"the guest has {found.disk.device_name}, so a person must "
             "choose; volume-detach takes it away"
         )
+
+
+def being_detached(damaged: Mapping) -> str | None:
+    """The attachment whose detach its columns have on record."""
+    gone = damaged.goal is Goal.GONE
+    return damaged.cinder.attachment_id if gone else None
 
 
 def restore(mapping: Mapping) -> Mapping:

@@ -156,7 +156,7 @@ def to_fence(fence: Fence, theirs: Iterable[Mapping]) -> list[Mapping]:
     marked = []
     for old in theirs:
         known = set(old.attachment_ids) <= set(fence.attachment_ids)
-        if known and not old.request.fenced:
+        if known and not (old.request.fenced or old.damaged):
             new = _fenced(old)
             # It will not find the attachment that a failed connect left.
             if old.cinder.unanswered_create is UnansweredCreate.CONNECT:

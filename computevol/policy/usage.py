@@ -105,16 +105,21 @@ def source_is_connected(mapping: Mapping, host: HostState) -> bool:
 def at_same_address(
     mapping: Mapping, on_this_host: Iterable[Mapping]
 ) -> list[Mapping]:
-    """The other mappings whose connection info names the LUN or the mount."""
+    """The other mappings whose connection info names the LUN or the mount,
+    or is unknown."""
     location = mapping.on_host.location
     return [
         other
         for other in on_this_host
         if other.uuid != mapping.uuid and other.holds_host
-        if location and other.on_host.location
-        if (other.on_host.location.shared or other.on_host.location.target)
-        == (location.shared or location.target)
+        if location
+        if other.damaged or _address(other) == _address(mapping)
     ]
+
+
+def _address(mapping: Mapping) -> str | None:
+    location = mapping.on_host.location
+    return (location.shared or location.target) if location else None
 
 
 def _users(
@@ -202,9 +207,14 @@ def device(
     shared = any(
         found.mount or other.volume_id == mapping.volume_id for other in others
     )
+    # Once the guest has let go, its address may have gone to any volume.
+    free = mapping.state is State.RELEASING
     return FoundDevice(
         used=shared or any(_users(mapping, found, domains, host)),
-        disputed=any(found.paths & host.of(other).paths for other in others),
+        disputed=any(
+            found.paths & host.of(other).paths or (other.damaged and free)
+            for other in others
+        ),
     )
 
 

@@ -99,6 +99,12 @@ def neighbours_call(
 ) -> Veto | None:
     """Another instance's call in doubt acts on the export that we share."""
     for other in neighbours.mappings:
+        if other.damaged and other.host == mapping.host and not other.at_rest:
+            error = Waiting(
+                f"instance {other.instance_id} has a damaged row of this "
+                "volume, whose call to Cinder may still land; run repair"
+            )
+            return Veto(Step.AWAIT_LATE, error)
         wait = (other.cinder.in_doubt_until or 0) - neighbours.read_at
         if other.host != mapping.host or wait <= 0:
             continue

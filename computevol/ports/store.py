@@ -20,7 +20,10 @@ class Store(Protocol):
         volume_id: str | None = None,
         unfinished: bool = False,
     ) -> list[Mapping]:
-        """The matching mappings, pending releases included, oldest first."""
+        """The matching mappings, pending releases included, oldest first.
+
+        A row that cannot be understood is among them, marked ``damaged``.
+        """
 
     def get(self, uuid: str) -> Mapping | None: ...
 
@@ -28,7 +31,8 @@ class Store(Protocol):
         """Insert with generation 1. Raises ``Taken``."""
 
     def save(self, *mappings: Mapping) -> list[Mapping]:
-        """Write all, in order, or none. Raises ``Stale`` or ``Taken``."""
+        """Write all, in order, or none. Raises ``Stale`` or ``Taken``,
+        and ``Conflict`` for one that is damaged."""
 
     def remove(self, mapping: Mapping) -> None:
         """Raises ``Stale``."""

@@ -46,6 +46,7 @@ class MemoryStore:
         with self._writing:
             after, saved = dict(self._rows), []
             for row in rows:
+                row.check_whole()
                 _check_unchanged(after, row)
                 saved.append(
                     _put(after, replace(row, generation=row.generation + 1))

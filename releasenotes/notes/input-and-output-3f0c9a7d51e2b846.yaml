@@ -27,3 +27,13 @@ fixes:
   - |
     If Cinder was down during ``volume-detach --fenced``, ``recover`` reports an
     attachment that the fenced host still has.
+  - |
+    A damaged row of the store blocks only its own volume. ``audit`` reports it
+    as ``unreadable``, and ``repair`` rebuilds it. A request for that volume
+    raises ``Conflict``, and the command exits 1.
+  - |
+    One ``repair`` rebuilds any number of lost mappings, also after a reboot of
+    the host, and ends with a summary. A mapping that a restored backup brings
+    back goes, although its volume is in another guest on the host.
+  - |
+    A store that is lost or replaced is noticed by a program that has it open.

@@ -12,10 +12,10 @@ import typing
 import pytest
 import sqlalchemy as sa
 
-from computevol import ConfigurationError
+from computevol import Conflict, State
 from computevol.adapters.store import SqlStore
 from computevol.model import Mapping
-from tests.mappings import new_mapping
+from tests.mappings import edit, new_mapping
 
 
 @pytest.fixture
@@ -63,7 +63,8 @@ def filled(hint, numbers, turn, default=None):
 @pytest.mark.parametrize("turn", range(12))  # to reach each enum's members
 def test_every_field_is_stored(store, turn):
     """A new field, or a new member of an enum, needs its line in the codec."""
-    added = store.add(filled(Mapping, itertools.count(100), turn))
+    whole = edit(filled(Mapping, itertools.count(100), turn), damaged=False)
+    added = store.add(whole)
 
     assert dataclasses.asdict(*store.rows()) == dataclasses.asdict(added)
 
@@ -77,19 +78,19 @@ def set_details(engine, details):
 
 
 def test_a_missing_key_takes_its_default(store, engine):
-    added = store.add(new_mapping())
+    added = store.add(new_mapping(state=State.RESERVED))
     set_details(engine, {})
 
     assert store.rows() == [added]
 
 
 def test_an_unknown_key_is_ignored(store, engine):
-    store.add(new_mapping())
+    store.add(new_mapping(state=State.RESERVED))
     set_details(engine, {"link": {"target": "t"}})
     known = store.rows()
     set_details(engine, {"link": {"target": "t", "new": 1}, "host": "new"})
 
-    assert store.rows() == known
+    assert store.rows() == known and not known[0].damaged
 
 
 @pytest.mark.parametrize(
@@ -101,15 +102,21 @@ def test_an_unknown_key_is_ignored(store, engine):
         {"device": {"source": None}},
         {"address": [["one"]]},
         {"nova": []},
+        {"surplus": "a"},
+        {"settle_at": "soon"},
+        {"force": "no"},
+        {"padding": "x" * 2**20},
     ],
+    ids=lambda damage: str(damage)[:30],
 )
 def test_damaged_details_are_refused_and_not_shown(store, engine, damage):
     store.add(new_mapping())
     connection = {"protocol": "iscsi", "data": {"auth_password": "chap"}}
-    set_details(engine, {"connection": connection} | damage)
+    set_details(engine, {"connection": connection, "device": None} | damage)
 
-    with pytest.raises(ConfigurationError, match="is damaged") as caught:
-        store.rows()
+    (found,) = store.rows()
+    with pytest.raises(Conflict, match="is damaged") as caught:
+        store.save(found)
 
     assert "chap" not in str(caught.value)
     assert caught.value.__context__ is None

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import logging
+import shutil
 import subprocess
 import sys
 import traceback
@@ -21,7 +22,7 @@ from computevol.model.errors import (
     Unavailable,
 )
 from tests.contract.stores import DATABASES, SERVERS, new_url
-from tests.lab import ROOT
+from tests.lab import ROOT, eventually
 from tests.mappings import edit, new_mapping
 
 SECRET = "s3cr3t"
@@ -298,3 +299,99 @@ def test_details_reach_no_error_and_no_log(url, open_store, caplog):
         store.add(row)
 
     assert SECRET not in whole_chain(caught.value) + caplog.text
+
+
+def change(url, statement):
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(statement)
+
+
+def check_only_that_row_is_damaged(url, store, damage):
+    good = store.add(new_mapping())
+    bad = store.add(new_mapping(disk={"tag": "bad", "device_name": "vdb"}))
+    change(url, f"UPDATE computevol_mappings SET {damage} WHERE tag = 'bad'")
+
+    first, found = store.rows(host="h")
+
+    assert first == good
+    assert found.damaged and found.holds_host
+    assert (found.volume_id, found.disk.tag) == (bad.volume_id, "bad")
+    (mended,) = store.save(edit(bad, generation=found.generation))
+    assert store.rows() == [good, mended]
+
+
+@pytest.mark.parametrize(
+    "damage", ["details = 'x'", "details = '{}'", "state = 'x'"]
+)
+def test_a_damaged_row_hides_no_other(url, open_store, damage):
+    check_only_that_row_is_damaged(url, open_store(url), damage)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "details = CAST(x'7bff' AS TEXT)",
+        "details = 7",
+        "details = replace(hex(zeroblob(50000)), '0', '[')",
+        "serial = CAST(x'ff' AS TEXT)",
+        "since = 'yesterday'",
+        "generation = 'x'",
+    ],
+)
+def test_sqlite_keeps_any_value_in_any_column(tmp_path, open_store, damage):
+    url = f"sqlite:///{tmp_path}/db"
+    check_only_that_row_is_damaged(url, open_store(url), damage)
+
+
+@pytest.mark.parametrize("lost", ["db", "db*"])
+def test_a_file_that_is_lost_while_open(tmp_path, open_store, caplog, lost):
+    url = f"sqlite:///{tmp_path}/db"
+    store = open_store(url)
+    store.add(new_mapping())
+    for each in list(tmp_path.glob(lost)):
+        each.unlink()
+
+    row = store.add(new_mapping())
+
+    assert store.rows() == open_store(url).rows() == [row]
+    assert "has been lost" in caplog.text
+    assert (tmp_path / "db").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.fixture
+def backed_up(tmp_path, open_store):
+    """A store that has a row more than its backup, and the backup's rows."""
+    store = open_store(f"sqlite:///{tmp_path}/db")
+    kept = store.add(new_mapping())
+    store.close()
+    shutil.copy(tmp_path / "db", tmp_path / "backup")
+    store.add(new_mapping())
+    return store, [kept]
+
+
+def test_a_file_that_is_replaced_while_open(tmp_path, backed_up, caplog):
+    store, kept = backed_up
+
+    (tmp_path / "backup").replace(tmp_path / "db")
+
+    assert store.rows() == kept
+    assert "has been replaced" in caplog.text
+
+
+def test_a_file_that_is_overwritten_while_idle(tmp_path, backed_up):
+    store, kept = backed_up
+    eventually(lambda: not (tmp_path / "db-wal").exists())
+
+    shutil.copy(tmp_path / "backup", tmp_path / "db")
+
+    assert store.rows() == kept
+
+
+def test_tables_that_are_dropped_while_in_use(url, open_store, caplog):
+    store = open_store(url)
+    store.add(new_mapping())
+    for table in ("computevol_mappings", "computevol_version"):
+        change(url, f"DROP TABLE {table}")
+
+    assert store.rows() == []
+    assert "has been lost" in caplog.text

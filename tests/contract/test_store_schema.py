@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import autogenerate, migration, script
 
+from computevol import State
 from computevol.adapters.store import SqlStore, schema
 from computevol.adapters.store.table import MAPPINGS, METADATA, to_columns
 from computevol.model.errors import ConfigurationError, Stale
@@ -158,14 +159,12 @@ def test_an_agents_engine_and_its_tables_stay_its_own(engine, sql):
 
 
 def test_private_fields_may_be_missing_or_unknown(store, sql):
-    row = store.add(new_mapping())
+    row = store.add(new_mapping(state=State.RESERVED))
     sql.execute(MAPPINGS.update().values(details=json.dumps({"later": 1})))
     assert store.rows() == [row]
 
     sql.execute(MAPPINGS.update().values(details='{"password": "s3'))
-    with pytest.raises(ConfigurationError, match=row.uuid) as caught:
-        store.rows()
-    assert caught.value.__context__ is None
+    assert [(m.uuid, m.damaged) for m in store.rows()] == [(row.uuid, True)]
 
 
 def test_no_query_of_one_host_reads_the_fleets_rows(engine, sql):

@@ -174,3 +174,9 @@ def test_huge_connection_info(fake_cloud, fake_manager, fake_guest, monitors):
     assert "128 KiB" in said
     assert fake_manager.mappings(debts=True) == []
     assert fake_cloud.cinder.exports(volume) == []
+
+
+def test_findings_without_end(fake_manager):
+    endless = itertools.repeat(None)
+    assert "100,000" in refusal(fake_manager.repair, findings=endless)
+    assert "audit" in refusal(fake_manager.repair, findings=["a"])

@@ -35,7 +35,11 @@ from computevol.model import (
     TimedOutCall,
     UnansweredCreate,
     VolumeInfo,
+    limits,
 )
+
+#: What reading a damaged row raises. Its text may hold a password.
+DAMAGE = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
 
 
 class Form(NamedTuple):
@@ -81,7 +85,13 @@ class Keys:
 
 def _record(cls: type, /, **keys: str | tuple[str, Form]) -> Form:
     table = Keys(**keys)
-    return Form(table.dump, lambda data: cls(**table.load(data)))
+    return Form(table.dump, lambda data: _typed(cls(**table.load(data))))
+
+
+def _typed(record: Any) -> Any:
+    if limits.mistyped(record):
+        raise TypeError
+    return record
 
 
 def _words(members: abc.Mapping[str, Any]) -> Form:
@@ -93,12 +103,27 @@ def _optional(form: Form) -> Form:
     return form._replace(optional=True)
 
 
-_LIST = Form(list, tuple)
+def _items(data: Any) -> tuple[Any, ...]:
+    plain = all(
+        isinstance(each, (str, int, float, type(None))) for each in data
+    )
+    if not (isinstance(data, list) and plain):
+        raise TypeError
+    return tuple(data)
+
+
+def _utc(when: datetime.datetime | str) -> datetime.datetime:
+    if isinstance(when, str):  # as SQLite has it
+        when = datetime.datetime.fromisoformat(when)
+    return when.replace(tzinfo=datetime.timezone.utc)
+
+
+_LIST = Form(list, _items)
 _PAIRS = Form(list, lambda data: tuple((a, b) for a, b in data))
 _MAPPING = Form(dict, lambda data: {**data})
 _UTC = Form(
     lambda when: when.astimezone(datetime.timezone.utc).replace(tzinfo=None),
-    lambda when: when.replace(tzinfo=datetime.timezone.utc),
+    _utc,
 )
 
 _GOAL = _words(
@@ -323,13 +348,17 @@ def encode(mapping: Mapping) -> dict[str, Any]:
 
 
 def decode(columns: abc.Mapping[str, Any]) -> Mapping:
+    if len(columns["details"]) > limits.ROW:
+        raise ValueError
     columns, details = dict(columns), {**json.loads(columns["details"])}
 
     def load(part: Part, **records: Any) -> Any:
         values = part.columns.load(columns) | part.details.load(details)
-        return part.cls(**values, **records)
+        return _typed(part.cls(**values, **records))
 
     mapping: Mapping = load(
         _ITSELF, **{part.name: load(part) for part in _PARTS}
     )
+    if "device" not in details and not mapping.host_is_clean:
+        raise KeyError  # A detach would take it that the guest has no disk.
     return mapping

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import random
 import threading
 import time
@@ -21,6 +22,7 @@ from computevol.model.errors import (
     Unanswered,
 )
 
+LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -33,10 +35,16 @@ class Database:
             engine or engines.create(url or "", timeout)
         )
         self._timeout = timeout
-        self._ready = False
+        self._ready = self._was_used = False
+        path = engines.file_of(self._engine.url) if self._own else None
+        self._file = (
+            files.OpenFile(path, self._engine.dispose) if path else None
+        )
         # SQLite's writers poll for their turn. Our own threads can queue.
         sqlite = self._engine.dialect.name == "sqlite"
         self._turn = threading.Lock() if sqlite else None
+        if self._file:
+            sa.event.listen(self._engine.pool, "connect", _keep_bad_text)
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         def attempt() -> T:
@@ -83,18 +91,22 @@ class Database:
 
     def close(self) -> None:
         if self._own:
-            self._engine.pool.dispose()
+            (self._file.close if self._file else self._engine.dispose)()
 
     def _retry(self, attempt: Callable[[], T]) -> T:
         deadline = time.monotonic() + self._timeout
         pause = 0.0
         while True:
             try:
-                self._prepare()
-                return attempt()
+                with self._prepared():
+                    return attempt()
             except errors.CAUGHT as error:
                 trouble = errors.classify(error)
                 failure = errors.explain(trouble, error, self._engine.url)
+            if trouble is Trouble.DAMAGED and self._ready and not pause:
+                # Its tables may have been dropped since they were checked.
+                self._ready, pause = False, 0.02
+                continue
             left = deadline - time.monotonic()
             # A pooled connection that has died deserves one more try.
             again = left > 0 or (trouble is Trouble.LOST and not pause)
@@ -104,14 +116,27 @@ class Database:
             time.sleep(max(0.0, min(left, pause * random.uniform(0.5, 1))))
             pause = min(1.0, pause * 2 or 0.02)
 
-    def _prepare(self) -> None:
-        if self._ready:
-            return
-        if self._own and (path := engines.file_of(self._engine.url)):
-            files.ensure(path)
+    @contextlib.contextmanager
+    def _prepared(self) -> Iterator[None]:
+        in_use = self._file.use() if self._file else contextlib.nullcontext()
+        with in_use as is_another:
+            if is_another or not self._ready:
+                self._ready = False
+                self._prepare(is_another=bool(is_another))
+            yield
+
+    def _prepare(self, *, is_another: bool) -> None:
         with self._connect() as connection:
-            schema.ensure(connection, own=self._own, timeout=self._timeout)
-        self._ready = True
+            is_new = schema.ensure(
+                connection, own=self._own, timeout=self._timeout
+            )
+        if self._was_used and (is_new or is_another):
+            LOG.warning(
+                "the store at %s has been %s while in use; run audit",
+                engines.describe(self._engine.url),
+                "lost" if is_new else "replaced",
+            )
+        self._ready = self._was_used = True
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sa.Connection]:
@@ -135,6 +160,18 @@ class Database:
             yield
         finally:
             self._turn.release()
+
+
+def _keep_bad_text(driver: Any, _: object) -> None:
+    """One value that is not UTF-8 would fail the query, and be quoted."""
+
+    def text(data: bytes) -> str | bytes:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data
+
+    driver.text_factory = text
 
 
 def _autocommits(driver: Any) -> bool:

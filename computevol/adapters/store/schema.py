@@ -21,11 +21,14 @@ _LOCK_NUMBER = int.from_bytes(b"compvol", "big")
 _ALEMBIC = threading.Lock()
 
 
-def ensure(connection: sa.Connection, *, own: bool, timeout: float) -> None:
-    """``own`` is false for an agent's engine, whose settings are its own."""
+def ensure(connection: sa.Connection, *, own: bool, timeout: float) -> bool:
+    """Whether there was anything to do.
+
+    ``own`` is false for an agent's engine, whose settings are its own.
+    """
     with connection.begin():
         if _is_current(connection):
-            return
+            return False
         if own and connection.dialect.name == "sqlite":
             # One sync per commit, and readers never wait. The file keeps it.
             connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
@@ -42,6 +45,7 @@ def ensure(connection: sa.Connection, *, own: bool, timeout: float) -> None:
     finally:
         if connection.dialect.name in ("mysql", "mariadb"):
             connection.invalidate()  # The lock ends only with the session.
+    return True
 
 
 def _is_current(connection: sa.Connection) -> bool:

@@ -8,17 +8,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from computevol.adapters.store.database import Database
-from computevol.adapters.store.table import MAPPINGS, to_columns, to_row
+from computevol.adapters.store.salvage import ANY_GENERATION
+from computevol.adapters.store.table import MAPPINGS, READ, to_columns, to_row
 from computevol.model import Mapping, replace
 from computevol.model.errors import Stale
 
-_AS_READ = sa.and_(
-    MAPPINGS.c.uuid == sa.bindparam("read_uuid"),
-    MAPPINGS.c.generation == sa.bindparam("read_generation"),
-)
+_ROW = MAPPINGS.c.uuid == sa.bindparam("read_uuid")
+_AS_READ = MAPPINGS.c.generation == sa.bindparam("read_generation")
 _INSERT = MAPPINGS.insert().inline()
-_UPDATE = MAPPINGS.update().where(_AS_READ)
-_DELETE = MAPPINGS.delete().where(_AS_READ)
+_UPDATE = MAPPINGS.update().where(_ROW)
+_DELETE = MAPPINGS.delete().where(_ROW)
 
 
 class SqlStore:
@@ -75,6 +74,8 @@ class SqlStore:
         return added
 
     def save(self, *rows: Mapping) -> list[Mapping]:
+        for row in rows:
+            row.check_whole()
         saved = [replace(row, generation=row.generation + 1) for row in rows]
         changes = [to_columns(row) for row in saved]
 
@@ -100,7 +101,12 @@ class SqlStore:
 @functools.cache
 def _select(*columns: str) -> sa.Select[Any]:
     equal = (MAPPINGS.c[name] == sa.bindparam(name) for name in columns)
-    return MAPPINGS.select().where(*equal)
+    return sa.select(*READ).where(*equal)
+
+
+@functools.cache
+def _as_read(statement: sa.Update | sa.Delete) -> sa.Update | sa.Delete:
+    return statement.where(_AS_READ)
 
 
 def _get(connection: sa.Connection, uuid: str) -> sa.RowMapping | None:
@@ -110,7 +116,7 @@ def _get(connection: sa.Connection, uuid: str) -> sa.RowMapping | None:
 
 def _holds(connection: sa.Connection, columns: dict[str, Any]) -> bool:
     found = _get(connection, columns["uuid"])
-    return found is not None and all(found[k] == columns[k] for k in columns)
+    return found is not None and to_columns(to_row(found)) == columns
 
 
 def _change(
@@ -119,7 +125,10 @@ def _change(
     row: Mapping,
     columns: dict[str, Any],
 ) -> None:
-    as_read = {"read_uuid": row.uuid, "read_generation": row.generation}
+    as_read: dict[str, Any] = {"read_uuid": row.uuid}
+    if row.generation != ANY_GENERATION:
+        statement = _as_read(statement)
+        as_read["read_generation"] = row.generation
     if connection.execute(statement, columns | as_read).rowcount != 1:
         raise Stale(
             f"another request changed the mapping of volume {row.volume_id} "

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from computevol.adapters.store import codec
-from computevol.model import Mapping
-from computevol.model.errors import ConfigurationError
+from computevol.adapters.store.salvage import salvage
+from computevol.model import Mapping, limits
 
 METADATA = sa.MetaData()
 
@@ -61,6 +61,13 @@ MAPPINGS = sa.Table(
     sa.Index("computevol_unfinished", "unfinished"),
 )
 
+#: Every column, read such that one row's damage fails no query.
+READ = [
+    *(each for each in MAPPINGS.c if each.name not in ("since", "details")),
+    sa.type_coerce(MAPPINGS.c.since, sa.types.NullType).label("since"),
+    sa.func.substr(MAPPINGS.c.details, 1, limits.ROW + 1).label("details"),
+]
+
 
 def to_columns(row: Mapping) -> dict[str, Any]:
     return codec.encode(row) | {
@@ -72,9 +79,6 @@ def to_columns(row: Mapping) -> dict[str, Any]:
 def to_row(columns: abc.Mapping[Any, Any]) -> Mapping:
     try:
         return codec.decode(columns)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        pass  # The error holds the details, so it must not be the context.
-    raise ConfigurationError(
-        f"the store's mapping {columns['uuid']} is damaged, or was written "
-        "by a newer release; upgrade computevol or restore the store"
-    )
+    except codec.DAMAGE:
+        pass  # The error holds the details, so it must not be a context.
+    return salvage(columns)

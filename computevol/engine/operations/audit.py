@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import logging
+
 from computevol.engine import gather, survey
 from computevol.engine.job import Job, lock_name
 from computevol.model import Finding, Mapping, NovaInstance
+from computevol.model.errors import Conflict
 from computevol.policy.admission import nova
 from computevol.policy.diagnosis import diagnose
 from computevol.policy.diagnosis.diagnose import Case
+
+LOG = logging.getLogger(__name__)
 
 
 def mappings(
@@ -17,6 +22,11 @@ def mappings(
     ours = job.store.rows(
         host=host, instance_id=instance_id, volume_id=volume_id
     )
+    for each in ours:
+        try:
+            each.check_whole()
+        except Conflict as error:
+            LOG.warning("%s", error)
     if tables is None:
         return ours
     where = None if gather.is_controller(job) else host

@@ -14,6 +14,7 @@ from computevol.model import Domain, Mapping, NovaInstance, Pending, Project
 from computevol.model.errors import Unanswered, Unavailable
 from computevol.policy.admission import common as shared
 from computevol.policy.admission import nova, rights
+from computevol.policy.admission.common import check_whole
 from computevol.policy.outcome import Ending
 
 
@@ -34,7 +35,9 @@ def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
     ids = (job.volume_id, *also)
     job.lock(*ids)
     siblings = gather.siblings(job)
-    authorize(job, (each for each in siblings if each.volume_id in ids))
+    own = [each for each in siblings if each.volume_id in ids]
+    authorize(job, own)
+    check_whole(own, siblings)
     return siblings
 
 

@@ -90,6 +90,7 @@ def review(
 
     ``asked``: the caller has just asked for its detach.
     """
+    stored.check_whole()
     mapping = _beside_nova(job, stored, asked)
     if mapping is None:
         return None

@@ -14,12 +14,12 @@ from computevol.engine.operations import (
     common,
     detach,
     leftovers,
+    rebuild,
     recover,
 )
 from computevol.engine.run import Run
 from computevol.engine.steps import corrections
 from computevol.model import (
-    NOBODY,
     Evidence,
     Finding,
     Goal,
@@ -27,6 +27,7 @@ from computevol.model import (
     Outcome,
     Remedy,
     Result,
+    Step,
     replace,
 )
 from computevol.model.errors import ComputeVolError, Conflict, Unavailable
@@ -34,6 +35,7 @@ from computevol.policy import outcome, transitions
 from computevol.policy import repair as policy
 from computevol.policy.admission import change as admission
 from computevol.policy.admission.detach import DetachRequest
+from computevol.policy.diagnosis import records
 from computevol.policy.diagnosis.diagnose import Case, merged
 from computevol.policy.outcome import Report
 
@@ -47,16 +49,18 @@ def repair(
     volume_id: str | None,
     confirm: str | None = None,
 ) -> list[Result]:
-    """One at a time, the worst first, up to the cap."""
-    cap, tasks = call.parts.max_repairs, []
-    findings = policy.with_confirmed(findings, confirm, volume_id)
-    for finding, why_not in policy.select(
-        findings, instance_id, volume_id, cap
-    ):
-        ids = (finding.instance_id or NOBODY, finding.volume_id or NOBODY)
-        work = partial(_mend, finding, why_not, confirm)
-        tasks.append((*ids, work))
-    return call.each(tasks, in_turn=True)
+    """The records, and then the rest in turn, worst first, up to the cap."""
+    given = policy.in_scope(findings, instance_id, volume_id)
+    given = list(policy.with_confirmed(given, confirm, volume_id))
+    rebuilt, left = rebuild.rebuild(call, given)
+    rest = [each for each in given if policy.ids(each) not in rebuilt]
+    cap = call.parts.max_repairs
+    tasks = [
+        (*policy.ids(finding), partial(_mend, finding, why_not, confirm))
+        for finding, why_not in policy.select([*rest, *left.values()], cap)
+    ]
+    whole = [result for ids, result in rebuilt.items() if ids not in left]
+    return whole + call.each(tasks, in_turn=True)
 
 
 def _look(
@@ -122,9 +126,22 @@ def _remedy(job: Job, case: Case, volume_ids: list[str]) -> Report:
             job.dry_run and case.problem.corrections
         ):
             return Report(Outcome.PLANNED if job.dry_run else Outcome.DONE)
+        if case.pair and (row := records.damaged(case.pair)):
+            written = rebuild.write(case.finding, case.pair, job)
+            return written or _drop(job, row)
         return _REMEDIES[case.problem.remedy](job, case)
     finally:
         job.volume_id = asked_for
+
+
+def _drop(job: Job, row: Mapping) -> Report:
+    """A damaged row that cannot be rebuilt. The other places have the rest."""
+    if job.dry_run:
+        return Report(Outcome.PLANNED, message=Step.FORGET.value)
+    Run(job, row, row).remove()
+    if attachment_id := policy.being_detached(row):
+        return detach.detach(DetachRequest(attachment_id), job)
+    return Report(Outcome.DONE)
 
 
 def _finish(job: Job, case: Case) -> Report:

@@ -55,6 +55,15 @@ def refuse_mid_swap(
             )
 
 
+def check_whole(own: Iterable[Mapping], siblings: Sequence[Mapping]) -> None:
+    """A damaged row with the same serial may be a swap of the same disk."""
+    for mapping in own:
+        mapping.check_whole()
+        for each in siblings:
+            if each.disk.serial == mapping.disk.serial and not each.at_rest:
+                each.check_whole()
+
+
 def volumes_to_lock(mapping: Mapping) -> set[str]:
     swap = mapping.swap
     ids = (mapping.volume_id, swap.old_volume_id, swap.migrating_volume_id)

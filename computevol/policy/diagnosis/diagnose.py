@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from computevol.model import Finding, Mapping, Snapshot, replace
 from computevol.policy import instances, statuses
-from computevol.policy.diagnosis import scope, wording
+from computevol.policy.diagnosis import records, scope, wording
 from computevol.policy.diagnosis.findings import KINDS
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.pairs import Pairs
@@ -142,6 +142,8 @@ def _of_no_instance(pairs: Pairs, blind: bool) -> Iterator[Case]:
 
 def _first(kinds: Iterable[Kind], pair: Pair) -> Case | None:
     for kind in kinds:
+        if kind.risk != "unknown" and records.damaged(pair):
+            continue  # whatever else seems wrong may be only that
         if kind.of_pair and (problem := kind.of_pair(pair)):
             if pair.instance and instances.may_be_swapping(pair.instance):
                 both = filter(None, (_SWAP_IS_DEAD, problem.only_if))

@@ -105,6 +105,10 @@ class Pairs(Index):
         leads = [
             a.volume_id for a in here if path in host.at(a.connection).paths
         ]
+        if not (domain.running or domain.id in self.snapshot.instances):
+            # A stale path may lead to a volume that has a disk of its own.
+            pairs = (self.pair(domain.id, each) for each in leads)
+            leads = [p.volume_id for p in pairs if not p.guest.names_disk]
         reads = leads[0] if leads and named not in leads else named
         if self.pair(domain.id, reads).guest.names_disk:
             reads = (

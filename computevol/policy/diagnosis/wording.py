@@ -82,6 +82,7 @@ def _since(age: Age) -> str:
 
 def places(pair: Pair) -> dict[str, str]:
     states = "; ".join(f"{m.state}, goal {m.goal}" for m in pair.mappings)
+    states += "; damaged" * any(m.damaged for m in pair.mappings)
     listed = ", ".join(f"{a.id} {a.status}" for a in pair.attachments)
     status = f"volume {pair.volume.status}; " if pair.volume else ""
     return {

@@ -16,7 +16,7 @@ from computevol.model import (
 )
 from computevol.model.corrections import CompleteAgain
 from computevol.policy import instances, statuses
-from computevol.policy.diagnosis import advice, scope
+from computevol.policy.diagnosis import advice, records, scope
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.pairs import Pairs
 from computevol.policy.diagnosis.problem import Problem, Table
@@ -156,14 +156,18 @@ def _unread_places(pairs: Pairs) -> Iterator[Problem]:
 @KINDS.row(
     "unreadable",
     "unknown",
-    "one of the four places could not be read",
-    "Mend what the message names, and audit again.",
+    "one of the four places, or one volume's part of it, could not be read",
+    "Mend what the message names, and audit again. repair rebuilds a damaged "
+    "row of the store.",
     of_all=_unread_places,
 )
 def unreadable(pair: Pair) -> Problem | None:
+    if records.damaged(pair):
+        detail = f"the store's row of {pair.volume_id} is damaged"
+        return Problem(f"{detail}, or is a newer release's", Remedy.REBUILD)
     mapping, endpoint = pair.mapping, pair.snapshot.endpoint
     locations = pair.snapshot.host.locations
-    for each in pair.attachments if mapping else ():
+    for each in pair.attachments if mapping or pair.disks else ():
         usable = each.connection and locations.get(each.connection.key)
         if isinstance(usable, str):
             detail = (

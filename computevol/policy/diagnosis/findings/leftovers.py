@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from computevol.model import GIB, NOBODY, OnHost, Remedy, replace
 from computevol.model.corrections import SaveRow
-from computevol.policy.diagnosis import advice
+from computevol.policy.diagnosis import advice, records
 from computevol.policy.diagnosis.findings.cinder import if_connected
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.pairs import Pairs
@@ -98,6 +98,7 @@ def unmapped_disk(pair: Pair) -> Problem | None:
         return None  # a serial that only looks like a volume's id
     detail = f"it is {disk.target}"
     proven = (named or marked) if here else named and pair.volume and not away
+    proven = proven and (not here or records.is_provable(pair))
     if proven and not pair.instance_is_novas:
         return advice.restore(pair, detail, Remedy.REBUILD)
     return advice.detach(pair, detail)
@@ -128,7 +129,8 @@ def unmapped_attachment(pair: Pair) -> Problem | None:
             assert pair.instance and pair.instance.host
             return advice.detach_fenced(pair, pair.instance.host)
         if each.here or (each.connected and pair.from_afar):
-            return Problem(detail, Remedy.RELEASE)
+            doubt = records.may_be_swapped_to(pair)
+            return Problem(detail, Remedy.RELEASE, only_if=doubt)
         if not (each.connected or pair.instance_is_away):
             return advice.detach_one(pair, each, detail)
     return None
@@ -186,7 +188,8 @@ def _paths_in_use(pairs: Pairs) -> set[str]:
     domains = snapshot.domains.values()
     used = {host.resolve(each) for d in domains for each in d.sources}
     found = [host.of(m) for pair in pairs.all.values() for m in pair.mappings]
-    held = {i for each in snapshot.mappings for i in each.attachment_ids}
+    whole = (each for each in snapshot.mappings if not each.damaged)
+    held = {i for each in whole for i in each.attachment_ids}
     found += [
         host.at(a.connection)
         for a in snapshot.attached_here

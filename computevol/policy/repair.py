@@ -217,6 +217,16 @@ def ended(
     return outcome.failed(error, report.mapping)
 
 
+def unchecked(rebuilt: Result, unread: Case) -> Result:
+    error = Unavailable(
+        f"{rebuilt.message}. What is left is unknown "
+        f"({unread.problem.detail}); run repair again"
+    )
+    return replace(
+        rebuilt, outcome=Outcome.FAILED, error=error, message=str(error)
+    )
+
+
 def check_release(case: Case, found: Mapping, guest: GuestView) -> None:
     """Repair takes no disk from a guest unless its detach is on record."""
     # Nova writes a stopped guest's definition anew from its rows.

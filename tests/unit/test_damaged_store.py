@@ -240,6 +240,18 @@ def test_a_pivoted_disk_is_not_given_its_old_volume(
     assert cloud.cinder.attachments(new)
 
 
+def test_a_rebuild_that_cannot_be_checked(cloud, fake_manager, guest):
+    fake_manager.attach(guest.id, cloud.create_volume())
+    cloud.host()._store._rows = {}
+    findings = fake_manager.audit()
+    cloud.fail("host.inventory", skip=1, times=None)
+
+    (result,) = fake_manager.repair(findings=findings, timeout=0)
+
+    assert result.outcome == "failed" and "is unknown" in result.message
+    assert len(fake_manager.mappings()) == 1
+
+
 def calls_to_rebuild(cloud, host, guests):
     manager = cloud.manager(host)
     for _ in range(guests):

@@ -33,7 +33,7 @@ def stored(record: Record) -> dict[str, Any]:
     """Its connection_info. Empty if there is none that could be used."""
     try:
         info = json.loads(record["connection_info"] or "null")
-    except ValueError:
+    except (RecursionError, ValueError):
         return {}
     whole = (
         isinstance(info, dict)

@@ -12,7 +12,7 @@ from computevol.engine.run import Run
 from computevol.model import Finding, Outcome, Remedy, Result
 from computevol.policy import repair as policy
 from computevol.policy.diagnosis import records
-from computevol.policy.diagnosis.diagnose import Case, merged
+from computevol.policy.diagnosis.diagnose import Case, is_unreadable, merged
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.outcome import Report
 from computevol.policy.repair import Ids
@@ -27,19 +27,28 @@ def rebuild(
         return {}, {}
     tasks = [
         (*ids, partial(write, case.finding, case.pair))
-        for ids, case in _look(call, list(wanted)).items()
+        for ids, case in _look(call, list(wanted))[0].items()
         if case.pair and case.finding.name == wanted[ids].name
     ]
     done = {policy.ids(r): r for r in call.each(tasks, in_turn=True)}
     written = [ids for ids in done if done[ids].outcome is Outcome.DONE]
-    left = _look(call, written) if written else {}
+    left, unread = _look(call, written) if written else ({}, None)
+    if unread:
+        done |= {ids: policy.unchecked(done[ids], unread) for ids in written}
     return done, {ids: case.finding for ids, case in left.items()}
 
 
-def _look(call: Dispatch, pairs: list[Ids]) -> dict[Ids, Case]:
-    seen = survey.snapshots(call.job(), *policy.narrowest(pairs))
-    found = {policy.ids(c.finding): c for c in merged(seen).cases if c.pair}
-    return {ids: found[ids] for ids in pairs if ids in found}
+def _look(
+    call: Dispatch, pairs: list[Ids]
+) -> tuple[dict[Ids, Case], Case | None]:
+    """Their cases, or else the place that could not be read."""
+    cases = merged(
+        survey.snapshots(call.job(), *policy.narrowest(pairs))
+    ).cases
+    if unread := next(filter(is_unreadable, cases), None):
+        return {}, unread
+    found = {policy.ids(each.finding): each for each in cases if each.pair}
+    return {ids: found[ids] for ids in pairs if ids in found}, None
 
 
 def write(finding: Finding, pair: Pair, job: Job) -> Report | None:

@@ -7,6 +7,7 @@ import threading
 
 import sqlalchemy as sa
 
+from computevol.adapters import bundle
 from computevol.adapters.sql import engines
 from computevol.model.errors import ConfigurationError
 
@@ -34,11 +35,12 @@ def ensure(connection: sa.Connection, *, own: bool, timeout: float) -> bool:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
     from alembic import command, config
 
-    folder = str(pathlib.Path(__file__).with_name("migrations"))
+    scripts = pathlib.Path(__file__).with_name("migrations")
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", folder.replace("%", "%%"))
     try:
-        with _ALEMBIC, connection.begin():
+        with bundle.on_disk(scripts) as folder, _ALEMBIC, connection.begin():
+            location = folder.replace("%", "%%")
+            settings.set_main_option("script_location", location)
             _lock(connection, timeout)
             if not _is_current(connection):
                 command.upgrade(settings, REVISIONS[-1])

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from tests.lab import Command
+from tests.lab import Command, tuning
 from tests.lab.places import ATTACHED, NOWHERE
 
 UNKNOWN = str(uuid.UUID(int=0xABC))
@@ -275,3 +275,42 @@ def test_a_store_that_cannot_be_used(
 
     assert code == 2 and words in message and str(store_file) in message
     assert cloud.attachments(volume) == [] and not guest.has_disk(volume)
+
+
+def test_a_damaged_row(
+    cloud, manager, command, store_file, places, guest, volume
+):
+    other = cloud.create_volume()
+    manager.attach_many(guest.id, [volume, other], tag="kept")
+    with contextlib.closing(sqlite3.connect(store_file)) as db, db:
+        db.execute(
+            "UPDATE computevol_mappings SET details = 'x' WHERE volume_id = ?",
+            [volume],
+        )
+
+    both = command.json("volume-detach", guest.id, volume, other)
+    assert [row["outcome"] for row in both.rows] == ["failed", "detached"]
+    found = command.json("audit").row
+    assert (found["finding"], found["volume_id"]) == ("unreadable", volume)
+    assert command.json("repair", "--yes").ended == (0, "done")
+
+    assert command.json("volume-attachments").row["tag"] == "kept"
+    assert places(guest, volume) == ATTACHED
+    assert manager.detach(guest.id, volume).outcome == "detached"
+    assert places(guest, volume) == NOWHERE
+
+
+def test_a_live_detach_from_sata(
+    hypervisor, manager, command, tmp_path, volume
+):
+    guest = hypervisor.define()
+    manager.attach(guest.id, volume)
+    disk = tuning.tune(guest, "sata-cdrom", tmp_path)
+    guest.power_on(wait=False)
+
+    code, message = refusal(command("volume-detach", guest.id, volume))
+
+    assert code == 1 and "stop the guest" in message
+    assert disk.xml == guest.saved_disks()[1].xml
+    guest.power_off()
+    assert manager.detach(guest.id, volume).outcome == "detached"

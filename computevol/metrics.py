@@ -7,9 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from computevol.model import Event, Finding, State
+from computevol.engine import tasks
+from computevol.engine.dispatch import Dispatch
+from computevol.model import Event, Finding, Mapping, State, as_uuid
 from computevol.model.errors import ComputeVolError, ConfigurationError
 from computevol.policy.diagnosis.findings import KINDS
+from computevol.ports import Parts
 
 if TYPE_CHECKING:
     from computevol.api import VolumeManager
@@ -23,6 +26,8 @@ except ImportError:
     ) from None
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
+# Well within the 10 s that Prometheus gives a scrape by default.
+_SCRAPE_SECONDS = 4
 _PASSING = (State.ATTACHING, State.DETACHING, State.RELEASING)
 
 
@@ -80,6 +85,7 @@ class Metrics:
 class _Pending:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
+        self._first_seen: dict[str, float] = {}
 
     def describe(self) -> list[Any]:
         return []
@@ -88,10 +94,10 @@ class _Pending:
         manager = self._metrics.manager
         if manager is None:
             return
+        yield from _waits(manager._parts)
+        job = Dispatch(manager._parts, "metrics", _SCRAPE_SECONDS).job()
         try:
-            rows = manager._parts.store.rows(
-                host=manager.host, unfinished=True
-            )
+            rows = job.store.rows(host=manager.host, unfinished=True)
         except ComputeVolError:
             rows = None
         yield GaugeMetricFamily(
@@ -111,14 +117,49 @@ class _Pending:
             "For how long the oldest of them has been in its state.",
             labels=["state"],
         )
-        now = time.time()
-        for state in _PASSING:
-            ages = [
-                now - r.since.timestamp() for r in rows if r.state is state
-            ]
+        ages_by_state = self._ages(rows)
+        for state in (*_PASSING, "extending", "settling"):
+            ages = ages_by_state[state]
             count.add_metric([state], len(ages))
             age.add_metric([state], max(ages, default=0))
         yield from (count, age)
+
+    def _ages(self, rows: list[Mapping]) -> dict[str, list[float]]:
+        """A mapping at rest can have something to finish. The store does not
+        say since when, so that is counted from the scrape that first saw it."""
+        ages, now = collections.defaultdict(list), time.monotonic()
+        first_seen = {}
+        for row in rows:
+            if row.state in _PASSING:
+                age = time.time() - row.since.timestamp()
+                ages[str(row.state)].append(max(age, 0))
+            else:
+                first_seen[row.uuid] = self._first_seen.get(row.uuid, now)
+                state = "extending" if row.request.extend else "settling"
+                ages[state].append(now - first_seen[row.uuid])
+        self._first_seen = first_seen
+        return ages
+
+
+def _waits(parts: Parts) -> Iterator[Any]:
+    longest: dict[tuple[str, str], float] = {}
+    for wait, seconds in tasks.waits(parts, 1):
+        place, _, which = wait.subject.partition(" ")
+        labels = (place, as_uuid(which) or "")
+        longest[labels] = max(seconds, longest.get(labels, 0))
+    waiting = GaugeMetricFamily(
+        "computevol_waiting_seconds",
+        "For how long the oldest call to a place has had no answer.",
+        labels=["place", "instance_id"],
+    )
+    for labels, seconds in longest.items():
+        waiting.add_metric(labels, seconds)
+    yield waiting
+    yield GaugeMetricFamily(
+        "computevol_abandoned_calls",
+        "Calls that still run, although their caller has left.",
+        len(parts.underway.abandoned),
+    )
 
 
 def write_findings(path: str, findings: Sequence[Finding]) -> None:

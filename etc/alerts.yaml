@@ -20,6 +20,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A volume on {{ $labels.instance }} has been {{ $labels.state }} for 15 minutes"
+      - alert: VolumeCallHangs
+        expr: computevol_waiting_seconds > 20
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} waits for the {{ $labels.place }} {{ $labels.instance_id }}"
       - alert: VolumeStoreDown
         expr: computevol_store_up == 0
         for: 5m

@@ -48,15 +48,13 @@ def seconds(text: str) -> float:
 def add_timeout(
     parser: argparse.ArgumentParser, default: float | None = 60.0
 ) -> None:
+    usual = "no limit" if default is None else f"{default:g}"
     parser.add_argument(
         "--timeout",
         type=seconds,
         default=default,
         metavar="SECONDS",
-        help="How long to wait and retry; 0 asks once. "
-        + (
-            f"By default, {default:g}." if default else "By default, no limit."
-        ),
+        help=f"How long to wait and retry; 0 asks once. By default, {usual}.",
     )
 
 
@@ -132,6 +130,12 @@ class Command(Listing):
             config_dirs=self.app_args.config_dir,  # type: ignore[union-attr]
             on_event=self.on_event,
         )
+
+    def count_time_from_now(self, manager: VolumeManager) -> None:
+        """The calls that follow share one timeout."""
+        parts = manager._parts
+        assert parts.workers
+        parts.underway.began = parts.workers.monotonic()
 
     def on_event(self, event: Event) -> None:
         subject = event.volume_id or event.operation

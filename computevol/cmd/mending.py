@@ -67,7 +67,8 @@ class Recover(Command):
 
             self.metrics = Metrics(manager)
             self.metrics.serve(args.metrics)
-        watch.watch(manager, args.interval)
+        self.closing_seconds = watch.CLOSING_SECONDS
+        watch.watch(manager._parts, args.interval)
         return []
 
 
@@ -200,6 +201,7 @@ class Repair(_Judging):
         add_timeout(parser)
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        self.count_time_from_now(manager)
         findings = manager.audit(
             args.instance, volume_id=args.volume, timeout=args.timeout
         )
@@ -221,6 +223,8 @@ class Repair(_Judging):
             LOG.error("computevol: nothing was changed; --yes goes ahead")
             self.status = FAILED
             return []
+        if not args.yes:
+            self.count_time_from_now(manager)
         return self.report(manager.repair(**given))
 
     def tell(self, results: Sequence[Result]) -> None:

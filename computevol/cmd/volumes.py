@@ -158,10 +158,14 @@ class List(Command):
         parser.add_argument(
             "--all", action="store_true", help="Add the pending releases."
         )
+        add_timeout(parser, 0)
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
         found = manager.mappings(
-            args.instance, volume_id=args.volume, debts=args.all
+            args.instance,
+            volume_id=args.volume,
+            debts=args.all,
+            timeout=args.timeout,
         )
         return [mapping_record(mapping) for mapping in found]
 

@@ -30,12 +30,15 @@ class Deadline:
         self.cancelled = threading.Event()
         self.cancellable = cancel is not None
         self._causes = [parts.underway.closing, *filter(None, [cancel])]
-        self._until = self.clock.monotonic() + timeout
         self._workers = workers = parts.workers
+        self._until = self.clock.monotonic() + timeout
         self._leaves_at = math.inf
         if workers:
+            now = workers.monotonic()
+            began = parts.underway.began or now
+            self._until -= now - began
             limit = timeout + GRACE if timeout else ASKING_ONCE
-            self._leaves_at = workers.monotonic() + limit
+            self._leaves_at = began + limit
         #: When Cinder last answered a job of this call, by the workers' time.
         self.cinder_answered = -math.inf
 

@@ -165,15 +165,15 @@ class Gate:
         return cast(T, self._answer(task))
 
     def each_aside(
-        self, reads: Mapping[K, Callable[[], T]]
+        self, reads: Mapping[K, Callable[[], T]], share: Share = Share.BRIEF
     ) -> dict[K, T | ComputeVolError]:
-        """Brief reads, of which one that hangs delays no other."""
+        """Reads side by side, of which one that hangs delays no other."""
         if self._parts.workers:
             tasks = {
                 key: Task(read, self._deadline, reads=True)
                 for key, read in reads.items()
             }
-            self._read(list(tasks.values()), Share.BRIEF)
+            self._read(list(tasks.values()), share)
             reads = {
                 key: functools.partial(self._answer, task)
                 for key, task in tasks.items()

@@ -39,6 +39,9 @@ class Underway:
     #: waits for.
     tasks: set[Any] = dataclasses.field(default_factory=set)
     abandoned: set[Any] = dataclasses.field(default_factory=set)
+    #: For a command that makes several calls: the workers' time from which
+    #: their timeouts count.
+    began: float | None = None
     #: Cancels the calls that began since the manager was last closed.
     closing: threading.Event = dataclasses.field(
         default_factory=threading.Event

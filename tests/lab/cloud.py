@@ -8,7 +8,7 @@ import sqlite3
 
 from keystoneauth1 import identity, session
 
-from tests.lab.util import eventually, script
+from tests.lab.util import eventually, frozen, script
 
 
 class Cloud:
@@ -27,6 +27,11 @@ class Cloud:
 
     def stop(self):
         script("cloud-down", self.folder)
+
+    def frozen(self, name):
+        """``keystone`` or ``cinder`` takes calls, and answers none."""
+        recorded = (self.folder / f"cloud/{name}.pid").read_text()
+        return frozen(int(recorded.split()[0]))
 
     @functools.cached_property
     def env(self):

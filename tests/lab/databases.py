@@ -12,7 +12,7 @@ import uuid
 
 import sqlalchemy as sa
 
-from tests.lab.util import eventually
+from tests.lab.util import eventually, frozen
 
 
 class _Server:
@@ -46,6 +46,9 @@ class _Server:
         if self._process and self._process.poll() is None:
             self._process.send_signal(self.KILL)
             self._process.wait()
+
+    def frozen(self):
+        return frozen(self._process.pid)
 
     def create_database(self):
         """The URL of a new, empty database."""

@@ -9,7 +9,7 @@ import xml.etree.ElementTree as ET
 
 import libvirt
 
-from tests.lab.util import eventually, script
+from tests.lab.util import eventually, frozen, script
 
 LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -79,15 +79,21 @@ class Guest:
 
     def open_files(self):
         """The paths that QEMU has open."""
-        run = self.hypervisor.folder / "run/libvirt/qemu/run"
-        pid = int((run / f"{self.name}.pid").read_text())
         found = set()
-        for link in pathlib.Path(f"/proc/{pid}/fd").iterdir():
+        for link in pathlib.Path(f"/proc/{self._pid()}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 found.add(os.readlink(link).removesuffix(" (deleted)"))
         return found
 
+    def _pid(self):
+        run = self.hypervisor.folder / "run/libvirt/qemu/run"
+        return int((run / f"{self.name}.pid").read_text())
+
     # Changes behind computevol's back.
+
+    def frozen(self):
+        """Its QEMU answers nothing, as when it waits for dead storage."""
+        return frozen(self._pid())
 
     def plug(
         self, path, target, *, serial=None, alias=None, live=True, saved=True

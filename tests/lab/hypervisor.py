@@ -10,7 +10,7 @@ import uuid
 import libvirt
 
 from tests.lab.guest import Guest
-from tests.lab.util import eventually, script
+from tests.lab.util import eventually, frozen, script
 
 SHARED = "shared-"
 
@@ -32,9 +32,15 @@ class Hypervisor:
 
     def kill(self):
         """End libvirtd at once. Its guests go on."""
-        pid = int((self.folder / "libvirtd.pid").read_text())
-        os.kill(pid, signal.SIGKILL)
+        os.kill(self._pid(), signal.SIGKILL)
         eventually(lambda: not self._answers())
+
+    def _pid(self):
+        return int((self.folder / "libvirtd.pid").read_text())
+
+    def frozen(self):
+        """libvirtd answers nothing. Its guests go on."""
+        return frozen(self._pid())
 
     def restart(self):
         self.kill()

@@ -1,7 +1,9 @@
 """Run the lab's scripts, and wait for things."""
 
+import contextlib
 import os
 import pathlib
+import signal
 import subprocess
 import sys
 import time
@@ -28,6 +30,31 @@ def script(name, *arguments, **environment):
             f"{name} {arguments} exited {done.returncode}: {done.stderr}"
         )
     return done.stdout
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    """SIGSTOP a process that the lab has started, and what it has started."""
+    stopped = []
+
+    def stop(each):
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            os.kill(each, signal.SIGSTOP)
+            stopped.append(each)
+            for children in pathlib.Path(f"/proc/{each}").glob(
+                "task/*/children"
+            ):
+                for child in children.read_text().split():
+                    stop(int(child))
+
+    try:
+        stop(pid)
+        assert stopped, f"there is no process {pid}"
+        yield
+    finally:
+        for each in stopped:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(each, signal.SIGCONT)
 
 
 def eventually(condition, seconds=60):

@@ -99,6 +99,8 @@ class Http:
                 hooks={"response": _read_bounded},
                 **more,
             )
+        except RecursionError:  # JSON that nests without end
+            raise not_cinder() from None
         except (keystone.ClientException, OSError) as error:
             url = self._credentials.endpoint(call)
             raise _no_reply(error, earlier, url, writes=writes) from None

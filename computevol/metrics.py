@@ -126,7 +126,7 @@ class _Pending:
 
     def _ages(self, rows: list[Mapping]) -> dict[str, list[float]]:
         """A mapping at rest can have something to finish. The store does not
-        say since when, so that is counted from the scrape that first saw it."""
+        say since when, so that counts from the first scrape that saw it."""
         ages, now = collections.defaultdict(list), time.monotonic()
         first_seen = {}
         for row in rows:
@@ -144,8 +144,7 @@ class _Pending:
 def _waits(parts: Parts) -> Iterator[Any]:
     longest: dict[tuple[str, str], float] = {}
     for wait, seconds in tasks.waits(parts, 1):
-        place, _, which = wait.subject.partition(" ")
-        labels = (place, as_uuid(which) or "")
+        labels = (wait.place, as_uuid(wait.which) or "")
         longest[labels] = max(seconds, longest.get(labels, 0))
     waiting = GaugeMetricFamily(
         "computevol_waiting_seconds",

@@ -39,8 +39,8 @@ class Deadline:
             self._until -= now - began
             limit = timeout + GRACE if timeout else ASKING_ONCE
             self._leaves_at = began + limit
-        #: When Cinder last answered a job of this call, by the workers' time.
-        self.cinder_answered = -math.inf
+        #: When each place last answered one of its jobs, in the workers' time.
+        self.answered: dict[str, float] = {}
 
     def remaining(self) -> float:
         """The seconds for which to wait and retry."""

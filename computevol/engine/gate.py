@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -25,7 +24,9 @@ T = TypeVar("T")
 
 #: With this many abandoned reads of one thing, it is asked nothing more.
 MOST_UNANSWERED = 16
+# The silence after which a brief read is given up.
 _BRIEF_SECONDS = 10.0
+_BRIEF_SECONDS_OF_LIBVIRT = 5.0
 # Long enough for a healthy answer, so that few workers do many reads.
 _HEAD_START = 0.02
 
@@ -84,7 +85,7 @@ class Gate:
         #: Records that the change which Cinder has now may land later.
         self.note_doubt: Callable[[], None] | None = None
         #: By subject, the reads that the job has gone on without.
-        self._silent: dict[str, tuple[Task, Wait]] = {}
+        self._silent: dict[object, tuple[Task, Wait]] = {}
 
     def parts(self) -> Parts:
         """The manager's parts, each behind the gate."""
@@ -125,8 +126,7 @@ class Gate:
         def ask() -> T:
             with self._noting(wait):
                 answer = _in_full(method(*args, **options))
-            if place == "cinder":
-                self._deadline.cinder_answered = self._now()
+            self._deadline.answered[place] = self._now()
             return cast(T, answer)
 
         if task is None or (_may_be_left(wait) and not task.reads):
@@ -192,20 +192,21 @@ class Gate:
         longest = left / 2
         if share is not Share.HALF:
             longest = max(longest, deadline.remaining())
-        brief = math.inf
-        if share is Share.BRIEF:
-            brief = min(left / 3, _BRIEF_SECONDS)
 
         def time_left() -> float:
             if deadline.is_over() and not was_over:
                 return 0.0
-            # A Cinder that answers others is not down: this one is queueing.
-            alive, wait = began, tasks[0].wait
-            if wait and wait.subject == "cinder":
-                alive = max(began, deadline.cinder_answered)
-            return min(began + longest, alive + brief) - self._now()
+            until = began + longest
+            wait = next(filter(None, (each.wait for each in tasks)), None)
+            if share is Share.BRIEF and wait:
+                # A service that answers others is not down, but has a queue.
+                alive = max(began, deadline.answered.get(wait.place, began))
+                local = wait.place == "guest"
+                brief = _BRIEF_SECONDS_OF_LIBVIRT if local else _BRIEF_SECONDS
+                until = min(until, alive + min(left / 3, brief))
+            return until - self._now()
 
-        head_start = min(_HEAD_START, brief / 2 / max(len(tasks), 1))
+        head_start = min(_HEAD_START, left / 8 / max(len(tasks), 1))
         Batch(self._parts, tasks, head_start=head_start).run(time_left)
 
     def _answer(self, task: Task) -> Any:
@@ -228,12 +229,12 @@ class Gate:
         return task if task and task.owner is self._deadline else None
 
     def _wait(self, place: str, name: str, args: Sequence[Any]) -> Wait:
-        subject, who = place, _WHO[place]
+        guest, who = "", _WHO[place]
         if place == "guest":
-            subject = f"guest {args[0] if args else name}"
+            guest = args[0] if args else name
             if name in _OF_QEMU:
                 who = f"the QEMU of guest {args[0]} (or libvirtd)"
-        return Wait(subject, who, name, self._now(), name in _CHANGES)
+        return Wait(place, guest, who, name, self._now(), name in _CHANGES)
 
     @contextlib.contextmanager
     def _noting(self, wait: Wait) -> Iterator[None]:
@@ -250,7 +251,7 @@ class Gate:
         """Another call would only lose as much time, and another worker."""
         task, earlier = self._silent.get(wait.subject, (None, wait))
         if task and not task.done:
-            raise Unsent(earlier.describe(self._now()))
+            raise Silent(earlier.describe(self._now()))
         # A change keeps its volume's lock, which bounds those that hang.
         unanswered = [
             other
@@ -260,7 +261,7 @@ class Gate:
         ]
         if len(unanswered) >= MOST_UNANSWERED:
             oldest = min(unanswered, key=lambda each: each.since)
-            raise Unsent(oldest.describe(self._now()), patience=3)
+            raise Silent(oldest.describe(self._now()), patience=3)
 
 
 def _may_be_left(wait: Wait) -> bool:
@@ -268,7 +269,7 @@ def _may_be_left(wait: Wait) -> bool:
 
     ``caller`` itself goes on without Cinder, in the time that it is given.
     """
-    remote = wait.subject in ("cinder", "keys")
+    remote = wait.place in ("cinder", "keys")
     return remote and not wait.changes and wait.method != "caller"
 
 

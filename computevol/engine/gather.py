@@ -100,7 +100,9 @@ def _has_no_guests(job: Job) -> bool:
 def domains(job: Job) -> tuple[list[Domain], dict[str, str]]:
     """This host's domains and, by id, why any other could not be read."""
     with contextlib.suppress(Silent):
-        return job.aside(job.guest.domains, Share.BRIEF), {}
+        with _unless_controller(job):
+            return job.aside(job.guest.domains, Share.BRIEF), {}
+        return [], {}
     ids = job.aside(job.guest.domain_ids, Share.HALF)
     found = job.each_aside({i: partial(job.guest.look, i) for i in ids})
     return (
@@ -111,10 +113,7 @@ def domains(job: Job) -> tuple[list[Domain], dict[str, str]]:
 
 def every_domain(job: Job) -> list[Domain]:
     """For a safety check: one that is not read may be using anything."""
-    found: list[Domain] = []
-    unread: dict[str, str] = {}
-    with _unless_controller(job):
-        found, unread = domains(job)
+    found, unread = domains(job)
     for domain_id, why in unread.items():
         raise Unavailable(
             f"guest {domain_id} cannot be read, and may use the volume: {why}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from computevol.engine import gather
 from computevol.engine.gate import Share
 from computevol.engine.job import Job
-from computevol.model import Attachment, Snapshot, replace
-from computevol.model.errors import ComputeVolError, ConfigurationError
+from computevol.model import Attachment, Disk, Snapshot, replace
+from computevol.model.errors import ComputeVolError, ConfigurationError, Silent
 from computevol.policy import statuses
 from computevol.policy.diagnosis import scope, sieve
 
@@ -102,16 +103,34 @@ def _other_hosts(job: Job, found: Snapshot) -> Snapshot:
 
 
 def _domains(job: Job, found: Snapshot) -> Snapshot:
-    return replace(found, domains={d.id: d for d in gather.every_domain(job)})
+    listed, unread = gather.domains(job)
+    domains = {each.id: each for each in listed}
+    return replace(found, domains=domains, unread_domains=unread)
 
 
 def _capacities(job: Job, found: Snapshot) -> Snapshot:
-    sizes: dict[str, dict[str, int]] = {}
+    disks = collections.defaultdict(list)
     for domain_id, disk in scope.disks_to_measure(found):
-        with contextlib.suppress(ComputeVolError):  # it has gone meanwhile
-            size = job.guest.capacity(domain_id, disk)
-            sizes.setdefault(domain_id, {})[disk.target] = size
-    return replace(found, capacities=sizes)
+        disks[domain_id].append(disk)
+    answers = job.each_aside(
+        {i: functools.partial(_measure, job, i, disks[i]) for i in disks}
+    )
+    sizes = {i: a for i, a in answers.items() if isinstance(a, dict)}
+    unread = {i: str(a) for i, a in answers.items() if i not in sizes}
+    unread |= found.unread_domains
+    return replace(found, capacities=sizes, unread_domains=unread)
+
+
+def _measure(job: Job, domain_id: str, disks: list[Disk]) -> dict[str, int]:
+    sizes = {}
+    for disk in disks:
+        try:
+            sizes[disk.target] = job.guest.capacity(domain_id, disk)
+        except Silent:
+            raise
+        except ComputeVolError:
+            continue  # it has gone meanwhile
+    return sizes
 
 
 def _attached_here(job: Job, found: Snapshot) -> Snapshot:

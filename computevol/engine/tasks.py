@@ -33,8 +33,9 @@ CURRENT = contextvars.ContextVar("computevol_task", default=None)
 class Wait:
     """A call to an adapter that has not returned."""
 
-    #: Calls that hang together have the same: ``cinder``, ``guest ID``.
-    subject: str
+    #: The adapter, and for libvirt the domain or else the method.
+    place: str
+    which: str
     #: What has to answer, in an operator's words.
     who: str
     method: str
@@ -43,6 +44,11 @@ class Wait:
     changes: bool = False
     #: Whether that has left the process. None: the adapter does not say.
     sent: bool | None = None
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        """Calls that hang together have the same."""
+        return self.place, self.which
 
     def describe(self, now: float) -> str:
         return (

@@ -63,8 +63,9 @@ class Unsent(Unavailable):
     """A request is known never to have reached the service."""
 
 
-class Silent(Unavailable):
-    """A read has not been answered, and is no longer waited for."""
+class Silent(Unsent):
+    """A read has not been answered, and is no longer waited for. Nothing else
+    is sent to that service meanwhile."""
 
 
 class NoLibvirt(Unavailable):

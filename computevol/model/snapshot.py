@@ -96,6 +96,9 @@ class Snapshot:
     volume_id: str | None = None
     #: Why each place that could not be read could not.
     unread: abc.Mapping[str, str] = field(default_factory=dict)
+    #: The same for single domains. One that is in ``domains`` all the same
+    #: lacks only what its QEMU would have said.
+    unread_domains: abc.Mapping[str, str] = field(default_factory=dict)
 
     #: In seconds since the epoch.
     taken_at: float = 0.0

@@ -137,7 +137,8 @@ def as_it_is_now(finding: Finding, now: Diagnosis) -> Case | None:
     """What a new diagnosis says of the finding's instance and volume."""
     found = None
     for case in now.cases:
-        if is_unreadable(case):
+        matters = case.problem.instance_id in (None, finding.instance_id)
+        if is_unreadable(case) and matters:
             raise Unavailable(case.problem.detail)
         same = case.finding.instance_id == finding.instance_id
         if same and (case.pair or case.finding.name == finding.name):

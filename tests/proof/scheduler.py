@@ -61,7 +61,7 @@ class Scheduler(FakeClock):
             self._now = end
 
     def sleep(self, seconds, cancelled):
-        self.pause(seconds)
+        self.pause(0 if cancelled.is_set() else seconds)
 
     def wait_for_timer(self, ready, limit):
         end, interval = self._now + limit, 0.01

@@ -15,7 +15,7 @@ import libvirt
 from computevol.adapters.guest import sources, xml
 from computevol.adapters.guest.connection import Connection
 from computevol.model import Disk, DiskSpec, Domain, as_uuid
-from computevol.model.errors import Conflict, Unavailable
+from computevol.model.errors import Conflict, Silent, Unavailable
 
 LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -101,8 +101,8 @@ class LibvirtGuest:
     @contextlib.contextmanager
     def _domain(self, instance_id: str, doing: str) -> Iterator[Any]:
         with (
-            self._libvirt.turn(instance_id),
             self._libvirt.use(doing) as connection,
+            self._libvirt.turn(connection, instance_id),
         ):
             yield connection.lookupByUUIDString(instance_id)
 
@@ -188,7 +188,7 @@ class LibvirtGuest:
             domain = connection.lookupByUUIDString(instance_id)
             with _unless(libvirt.VIR_ERR_DEVICE_MISSING, *_UNDER_WAY, *_GONE):
                 if ask:
-                    with self._libvirt.turn(instance_id):
+                    with self._libvirt.turn(connection, instance_id):
                         domain.detachDeviceAlias(disk.alias, LIVE)
             while True:
                 left = max(deadline - time.monotonic(), 0)
@@ -207,8 +207,8 @@ class LibvirtGuest:
 
     def confirm_closed(self, instance_id: str) -> None:
         with (
-            self._libvirt.turn(instance_id),
             self._libvirt.use("wait for QEMU") as connection,
+            self._libvirt.turn(connection, instance_id),
             _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
         ):
             _barrier(connection.lookupByUUIDString(instance_id))
@@ -226,7 +226,7 @@ class LibvirtGuest:
             state, _, milliseconds = domain.controlInfo()
         occupied = state == libvirt.VIR_DOMAIN_CONTROL_OCCUPIED
         if occupied and milliseconds > _HUNG_MILLISECONDS:
-            raise Unavailable(
+            raise Silent(
                 f"the QEMU of guest {instance_id} does not answer libvirtd; "
                 "check that it runs, and what it waits for"
             )

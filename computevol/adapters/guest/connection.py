@@ -22,9 +22,9 @@ from computevol.model.errors import (
 
 _LOOP_LOCK = threading.Lock()
 _TURNS_LOCK = threading.Lock()
-# libvirtd works on five calls of one connection at a time, and reads no more
-# from it meanwhile. So a connection is left to this many that hang.
-_MOST_HUNG = 3
+# A connection is left to a call that takes this long. libvirtd works on only
+# five of its calls at a time, and beside one that hangs, libvirt 9's client
+# can fail to send another until the next keep-alive.
 _HUNG_SECONDS = 1.0
 # The domain changed under us, or is busy: a new look says what to do.
 _PASSING = (
@@ -63,8 +63,8 @@ class Connection:
         self.any_removed = threading.Event()
         self._turns: weakref.WeakValueDictionary[str, threading.Semaphore]
         self._turns = weakref.WeakValueDictionary()
-        #: By domain, when its call on the current connection began.
-        self._asked: dict[str, float] = {}
+        #: By domain, the connection of its call, and when that began.
+        self._asked: dict[str, tuple[Any, float]] = {}
 
     def _get(self) -> Any:
         with self._lock:
@@ -81,12 +81,13 @@ class Connection:
         if self._current is None or not self._current.isAlive():
             return False
         long_ago = time.monotonic() - _HUNG_SECONDS
-        hung = sum(began < long_ago for began in list(self._asked.values()))
-        return hung < _MOST_HUNG
+        return not any(
+            connection is self._current and began < long_ago
+            for connection, began in list(self._asked.values())
+        )
 
     def _adopt(self, connection: Any) -> None:
         self._drop()
-        self._asked = {}
         self._current, self._has_worked = connection, True
         # Without events, the poll alone sees a disk go.
         with contextlib.suppress(libvirt.libvirtError):
@@ -123,18 +124,17 @@ class Connection:
             self._waiting.pop((domain_id, alias), None)
 
     @contextlib.contextmanager
-    def turn(self, domain_id: str) -> Iterator[None]:
+    def turn(self, connection: Any, domain_id: str) -> Iterator[None]:
         """For a call that needs the domain's QEMU. libvirtd would queue a
         second one anyway, at the cost of a worker that others need."""
         with _TURNS_LOCK:
             turn = self._turns.setdefault(domain_id, threading.Semaphore())
         with turn:
-            asked = self._asked
-            asked[domain_id] = time.monotonic()
+            self._asked[domain_id] = connection, time.monotonic()
             try:
                 yield
             finally:
-                del asked[domain_id]
+                del self._asked[domain_id]
 
     @contextlib.contextmanager
     def use(self, doing: str) -> Iterator[Any]:

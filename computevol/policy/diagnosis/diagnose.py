@@ -55,12 +55,15 @@ class Diagnosis:
 def diagnose(snapshot: Snapshot) -> Diagnosis:
     pairs, afar = Pairs(snapshot), snapshot.host_name is None
     blind = bool(scope.domain_of_another_cell(snapshot))
-    cases = list(_of_no_instance(pairs, blind))
+    unknown = _unknown_domains(snapshot)
+    cases = list(_of_no_instance(pairs, blind or bool(unknown)))
     if "store" in snapshot.unread or (afar and snapshot.unread):
         return Diagnosis(cases, [])
     notes = []
     kinds = [k for k in KINDS if k.of_pair and (k.from_afar or not afar)]
     for pair in pairs.in_scope():
+        if _turns_on(pair, unknown):
+            continue
         instance, volume = pair.instance, pair.volume
         if instance and (
             work := instances.at_work(instance, pair.domain, from_afar=afar)
@@ -71,6 +74,17 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         elif volume and statuses.has_job(volume):
             notes.append(f"volume {volume.id} is {volume.status} in Cinder")
     return Diagnosis(cases, notes)
+
+
+def _unknown_domains(snapshot: Snapshot) -> set[str]:
+    return snapshot.unread_domains.keys() - snapshot.domains.keys()
+
+
+def _turns_on(pair: Pair, domain_ids: set[str]) -> bool:
+    """Whether one of these domains may have the pair's volume."""
+    return bool(domain_ids) and any(
+        each.instance_id in domain_ids for each in (pair, *pair.sharers)
+    )
 
 
 def _in_turn(kinds: list[Kind], case: Case) -> Case:
@@ -98,6 +112,7 @@ def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
     for each in snapshots:
         for domain in each.domains.values():
             running[domain.id] += [each.host_name or ""] * domain.running
+    unknown = {i for each in snapshots for i in _unknown_domains(each)}
     cases: dict[object, Case] = {}
     notes: list[str] = []
     for each in sorted(snapshots, key=lambda s: s.host_name is None):
@@ -109,6 +124,8 @@ def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
         found = diagnose(replace(each, guests_elsewhere=elsewhere))
         notes += found.notes
         for case in found.cases:
+            if case.pair and _turns_on(case.pair, unknown):
+                continue
             if not any(_speaks_for(other, each, case) for other in others):
                 one = case.finding
                 ids = (one.name, one.instance_id, one.volume_id)
@@ -157,13 +174,17 @@ def confirmed(first: Sequence[Case], second: Sequence[Case]) -> list[Case]:
     looks like a disagreement. A real one is still there on a second look."""
     earlier, later = ({each.key for each in one} for one in (first, second))
     kept = [c for c in second if c.key in earlier or is_unreadable(c)]
-    if any(map(is_unreadable, second)):
-        kept += [each for each in first if each.key not in later]
-    return kept
+    blind = {c.problem.instance_id for c in second if is_unreadable(c)}
+    return kept + [
+        each
+        for each in first
+        if each.key not in later and not is_unreadable(each)
+        if blind & {None, each.finding.instance_id}
+    ]
 
 
 def is_unreadable(case: Case) -> bool:
-    """Whether a whole place is."""
+    """Whether a whole place is, or a whole domain."""
     return case.finding.name == "unreadable" and case.pair is None
 
 
@@ -177,4 +198,7 @@ def worst_first(cases: Iterable[Case]) -> list[Finding]:
 def _case(
     snapshot: Snapshot, kind: Kind, problem: Problem, pair: Pair | None
 ) -> Case:
-    return Case(wording.finding(snapshot, kind, problem, pair), problem, pair)
+    finding = wording.finding(snapshot, kind, problem, pair)
+    if problem.instance_id:
+        finding = replace(finding, instance_id=problem.instance_id)
+    return Case(finding, problem, pair)

@@ -47,6 +47,8 @@ class Problem:
     volume_id: str | None = None
     #: The device or the mount that is meant, if it is nobody's.
     device: ConnectionInfo | None = None
+    #: The instance that is meant, if there is no pair.
+    instance_id: str | None = None
     #: The volumes of a swap, all of which repair goes on with.
     related: tuple[str, ...] = ()
 

@@ -145,6 +145,10 @@ def _unread_places(pairs: Pairs) -> Iterator[Problem]:
     doctor = "computevol doctor"
     for place, why in pairs.snapshot.unread.items():
         yield Problem(f"the {place} is unknown: {why}", command=doctor)
+    for guest, why in pairs.snapshot.unread_domains.items():
+        if pairs.snapshot.instance_id in (None, guest):
+            detail = f"guest {guest} is unknown: {why}"
+            yield Problem(detail, command=doctor, instance_id=guest)
     if domain := scope.domain_of_another_cell(pairs.snapshot):
         yield Problem(
             f"the store of Nova's instances, such as {domain.id}, is "

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from computevol.adapters import bundle
 from computevol.cmd.main import COMMANDS, Program
 from computevol.cmd.output import Listing
 from computevol.model import Pending
@@ -221,7 +222,7 @@ class Command(Listing):
     def again(self, command: str | None) -> str | None:
         """A suggested command, with this run's configuration."""
         options: Any = self.app_args
-        words = ["computevol"]
+        words = bundle.program()
         for path in options.config_file or ():
             words += ["--config-file", path]
         for path in options.config_dir:

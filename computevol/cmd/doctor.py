@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import shutil
@@ -9,9 +10,10 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from computevol.cmd.base import FAILED, Command, Record
+from computevol.cmd.base import FAILED, Command, Record, add_timeout
 from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
@@ -154,19 +156,28 @@ CHECKS: dict[str, Callable[[Job], str]] = {
 class Doctor(Command):
     keys = brief = ("check", "status", "message")
 
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_timeout(parser, 15.0)
+
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
         from computevol.engine.dispatch import Dispatch
+        from computevol.engine.gate import Share
 
-        records = []
-        for name, check in CHECKS.items():
-            # Each has its own time, so one that hangs fails no other.
-            job = Dispatch(manager._parts, "doctor", 0).job()
+        call = Dispatch(manager._parts, "doctor", args.timeout)
+
+        def make(check: Callable[[Job], str]) -> tuple[str, str]:
             try:
-                status, message = "ok", check(job)
+                return "ok", check(call.job())
             except Advice as advice:
-                status, message = "warning", str(advice)
-            except ComputeVolError as error:
-                status, message, self.status = "failed", str(error), FAILED
+                return "warning", str(advice)
+
+        # Side by side, so that one that hangs fails no other.
+        checks = {name: partial(make, check) for name, check in CHECKS.items()}
+        records = []
+        for name, found in call.job().each_aside(checks, Share.ALL).items():
+            if isinstance(found, ComputeVolError):
+                found, self.status = ("failed", str(found)), FAILED
+            status, message = found
             records.append(
                 {"check": name, "status": status, "message": message}
             )

@@ -18,6 +18,7 @@ from computevol.engine.tasks import CURRENT, Batch, Task, Wait
 from computevol.model import replace
 from computevol.model.errors import ComputeVolError, Silent, Unsent
 from computevol.ports import Parts
+from computevol.ports.marks import CHANGES
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -42,11 +43,6 @@ _WHO = {
     "history": "Nova's database",
     "trail": "the file of the trail",
     "listener": "a listener for events, or the message bus",
-}
-_CHANGES = {
-    *("create", "update", "complete", "roll_detaching", "delete", "unexport"),
-    *("force_detach", "create_volume", "delete_volume", "finish_migration"),
-    *("connect", "disconnect", "extend", "format_blank"),
 }
 # libvirtd answers these only once the guest's QEMU is free.
 _OF_QEMU = {
@@ -113,7 +109,7 @@ class Gate:
         *args: Any,
         **options: Any,
     ) -> T:
-        changes = name in _CHANGES
+        changes = f"{place}.{name}" in CHANGES
         if place not in _ALWAYS and (changes or place != "host"):
             self.check()
         if self._parts.workers is None:
@@ -123,16 +119,33 @@ class Gate:
         if not (task and task.abandoned):
             self._refuse_if_hung(wait)
 
-        def ask() -> T:
+        def ask() -> Any:
             with self._noting(wait):
-                answer = _in_full(method(*args, **options))
-            self._deadline.answered[place] = self._now()
-            return cast(T, answer)
+                answer = method(*args, **options)
+            listing = isinstance(answer, Iterator)
+            return self._items(wait, cast(Any, answer)) if listing else answer
+
+        def ask_in_full() -> Any:
+            answer = ask()
+            listing = isinstance(answer, Iterator)
+            return iter(list(answer)) if listing else answer
 
         if task is None or (_may_be_left(wait) and not task.reads):
             brief = args and getattr(args[0], "remaining", 0) is no_time
-            return self.aside(ask, Share.BRIEF if brief else self.share)
-        return ask()
+            share = Share.BRIEF if brief else self.share
+            return cast(T, self.aside(ask_in_full, share))
+        return cast(T, ask())
+
+    def _items(self, wait: Wait, listing: Iterator[T]) -> Iterator[T]:
+        """A listing does its I/O while it is read."""
+        end: Any = object()
+        while True:
+            _check_wanted()
+            with self._noting(wait):
+                item = next(listing, end)
+            if item is end:
+                return
+            yield item
 
     def waiting(
         self, place: str, name: str
@@ -234,7 +247,8 @@ class Gate:
             guest = args[0] if args else name
             if name in _OF_QEMU:
                 who = f"the QEMU of guest {args[0]} (or libvirtd)"
-        return Wait(place, guest, who, name, self._now(), name in _CHANGES)
+        changes = f"{place}.{name}" in CHANGES
+        return Wait(place, guest, who, name, self._now(), changes)
 
     @contextlib.contextmanager
     def _noting(self, wait: Wait) -> Iterator[None]:
@@ -243,6 +257,7 @@ class Gate:
             task.wait = wait
         try:
             yield
+            self._deadline.answered[wait.place] = self._now()
         finally:
             if task:
                 task.wait = None
@@ -277,17 +292,6 @@ def _check_wanted() -> None:
     task = CURRENT.get()
     if task and task.reads and task.abandoned:
         raise Unsent("nobody waits for the answer")
-
-
-def _in_full(answer: object) -> object:
-    """A listing does its I/O while it is read."""
-    if not isinstance(answer, Iterator):
-        return answer
-    items = []
-    for item in answer:
-        _check_wanted()
-        items.append(item)
-    return iter(items)
 
 
 class _Gated:

@@ -40,7 +40,7 @@ class Wait:
     who: str
     method: str
     since: float
-    #: It has an effect, on Cinder or on the host.
+    #: It has an effect.
     changes: bool = False
     #: Whether that has left the process. None: the adapter does not say.
     sent: bool | None = None

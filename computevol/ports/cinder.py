@@ -16,6 +16,7 @@ from computevol.model import (
 )
 from computevol.model.explanation import Happening
 from computevol.ports.call import Call
+from computevol.ports.marks import change
 
 
 class Cinder(Protocol):
@@ -67,6 +68,7 @@ class Cinder(Protocol):
         """All of a volume's, newest first, with details, ``here`` and, if it
         is completed or is at ``other_host``, ``host``."""
 
+    @change
     def create(
         self,
         call: Call,
@@ -81,22 +83,27 @@ class Cinder(Protocol):
         Raises ``Refused`` if the volume is not reserved, and ``NotFound``.
         """
 
+    @change
     def update(
         self, call: Call, attachment_id: str, connector: abc.Mapping[str, Any]
     ) -> Attachment:
         """Export. Raises ``NotFound``."""
 
+    @change
     def complete(self, call: Call, attachment_id: str) -> None:
         """Raises ``NotFound``."""
 
+    @change
     def roll_detaching(self, call: Call, volume_id: str) -> None:
         """From ``detaching`` back to ``in-use``. Leaves any other status."""
 
+    @change
     def reset_status(
         self, call: Call, volume_id: str, status: str, *, migration: bool
     ) -> None:
         """With ``migration``, also mark that as failed. Needs an admin."""
 
+    @change
     def delete(
         self,
         call: Call,
@@ -106,11 +113,13 @@ class Cinder(Protocol):
     ) -> None:
         """Raises ``VolumeAttachmentNotFound`` if it is proven gone."""
 
+    @change
     def unexport(
         self, call: Call, volume_id: str, connector: abc.Mapping[str, Any]
     ) -> None:
         """``os-terminate_connection``. Raises ``NotFound``."""
 
+    @change
     def force_detach(
         self,
         call: Call,
@@ -122,6 +131,7 @@ class Cinder(Protocol):
 
     def encryption(self, call: Call, volume_id: str) -> Encryption: ...
 
+    @change
     def create_volume(
         self,
         call: Call,
@@ -138,9 +148,11 @@ class Cinder(Protocol):
     ) -> str | None:
         """The volume that ``create_volume`` made with this mark."""
 
+    @change
     def delete_volume(self, call: Call, volume_id: str) -> None:
         """Returns if it is gone or going. Raises ``Conflict`` if refused."""
 
+    @change
     def finish_migration(
         self, call: Call, old_id: str, new_id: str, *, failed: bool
     ) -> str:

@@ -9,6 +9,7 @@ from computevol.model import (
     DiskSpec,
     Domain,
 )
+from computevol.ports.marks import change
 
 
 class Guest(Protocol):
@@ -26,15 +27,19 @@ class Guest(Protocol):
 
     def disk_xml(self, spec: DiskSpec) -> str: ...
 
+    @change
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
         """Add to the running domain."""
 
+    @change
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         """Add to the persistent definition."""
 
+    @change
     def undefine(self, instance_id: str, disk: Disk) -> None:
         """Remove from the persistent definition."""
 
+    @change
     def unplug(
         self, instance_id: str, disk: Disk, wait: float, ask: bool = True
     ) -> bool:
@@ -50,22 +55,27 @@ class Guest(Protocol):
     def capacity(self, instance_id: str, disk: Disk) -> int:
         """The bytes that the guest sees."""
 
+    @change
     def resize(self, instance_id: str, disk: Disk, size: int) -> None: ...
 
+    @change
     def copy(self, instance_id: str, disk: Disk, spec: DiskSpec) -> None:
         """Start to mirror a live disk."""
 
     def copied(self, instance_id: str, disk: Disk) -> float:
         """How much of the copy is done, from 0 to 1. With no copy, 1."""
 
+    @change
     def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
         """Switch to the copy, or drop it."""
 
     def find_secret(self, volume_id: str) -> str | None: ...
 
+    @change
     def set_secret(self, volume_id: str, passphrase: bytes) -> str:
         """Returns the secret's UUID. Safe to repeat."""
 
+    @change
     def remove_secret(self, volume_id: str) -> None:
         """Safe to repeat."""
 

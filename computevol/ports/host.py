@@ -12,6 +12,7 @@ from computevol.model import (
     HostPaths,
     Location,
 )
+from computevol.ports.marks import change
 
 
 class Host(Protocol):
@@ -29,9 +30,11 @@ class Host(Protocol):
     def describe(self, connection: ConnectionInfo) -> Location:
         """Raises ``Conflict`` for an unknown protocol or unusable details."""
 
+    @change
     def connect(self, connection: ConnectionInfo) -> Device:
         """Safe to repeat. The source is known to exist."""
 
+    @change
     def disconnect(
         self, connection: ConnectionInfo, device: Device | None, *, force: bool
     ) -> None:
@@ -50,9 +53,11 @@ class Host(Protocol):
     def resolve(self, source: str) -> str:
         """A disk's source in the form that ``HostPaths.paths`` has."""
 
+    @change
     def extend(self, connection: ConnectionInfo, device: Device) -> int | None:
         """Make the host see a grown volume. Its bytes, if the host knows."""
 
+    @change
     def format_blank(
         self, device: Device, encryption: Encryption, passphrase: bytes
     ) -> None:

@@ -12,6 +12,7 @@ from computevol.model import (
     NovaMigration,
 )
 from computevol.model.explanation import Happening, Server
+from computevol.ports.marks import change
 
 
 class NovaHistory(Protocol):
@@ -62,11 +63,14 @@ class Nova(Protocol):
 
     def compute_hosts(self) -> ComputeHosts: ...
 
+    @change
     def end_migration(self, migration: NovaMigration, status: str) -> None:
         """Like the next two, it does nothing if Nova has gone on since."""
 
+    @change
     def clear_task(self, instance: NovaInstance) -> None: ...
 
+    @change
     def move(
         self, instance: NovaInstance, migration: NovaMigration, status: str
     ) -> None:
@@ -75,12 +79,14 @@ class Nova(Protocol):
     def check_writable(self) -> None:
         """Raises unless ``save`` and ``remove`` would be allowed."""
 
+    @change
     def save(self, mapping: Mapping) -> None:
         """Store the attachment and any details, in one row. Safe to repeat.
 
         Raises ``Stale`` if Nova's row is no longer the one that was read.
         """
 
+    @change
     def remove(self, mapping: Mapping) -> None:
         """Soft-delete its rows. Safe to repeat.
 

@@ -7,6 +7,7 @@ from typing import Protocol
 from computevol.model import (
     Mapping,
 )
+from computevol.ports.marks import change
 
 
 class Store(Protocol):
@@ -27,13 +28,16 @@ class Store(Protocol):
 
     def get(self, uuid: str) -> Mapping | None: ...
 
+    @change
     def add(self, mapping: Mapping) -> Mapping:
         """Insert with generation 1. Raises ``Taken``."""
 
+    @change
     def save(self, *mappings: Mapping) -> list[Mapping]:
         """Write all, in order, or none. Raises ``Stale`` or ``Taken``,
         and ``Conflict`` for one that is damaged."""
 
+    @change
     def remove(self, mapping: Mapping) -> None:
         """Raises ``Stale``."""
 

@@ -11,21 +11,11 @@ from typing import Any, TypeVar
 
 from computevol.model.errors import ComputeVolError, Unanswered, Unavailable
 from computevol.model.words import Word
+from computevol.ports.marks import CHANGES
 from computevol.testing._clock import FakeClock
 
 T = TypeVar("T")
 
-#: The calls that change something, of each place.
-CHANGES = {
-    "store": "add save remove",
-    "cinder": "create update complete delete unexport force_detach "
-    "create_volume delete_volume finish_migration roll_detaching "
-    "reset_status",
-    "host": "connect disconnect extend",
-    "guest": "plug define undefine unplug resize copy end_copy set_secret "
-    "remove_secret",
-    "keys": "",
-}
 # These reach nothing outside the process.
 _INWARD = {"close", "describe", "disk_xml", "needs_guard", "resolve"}
 
@@ -203,8 +193,8 @@ class _Gated:
         gate, host, place, target = self._parts
         method = getattr(target, name)
         if name not in _INWARD:
-            changes = name in CHANGES[place].split()
-            request = Request(host, f"{place}.{name}", changes)
+            call = f"{place}.{name}"
+            request = Request(host, call, call in CHANGES)
             method = functools.partial(gate.call, request, method)
         setattr(self, name, method)
         return method

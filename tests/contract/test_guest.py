@@ -118,6 +118,7 @@ def test_a_domain_is_found_by_id_or_by_name(side):
 
     assert domain == side.api.look(side.guest.name)
     assert domain in side.api.domains()
+    assert domain.id in side.api.domain_ids()
     assert (domain.running, domain.persistent) == (True, True)
     assert (domain.suspended, domain.disks) == (False, ())
     assert side.api.look(UNKNOWN) is side.api.look("no-such") is None
@@ -172,8 +173,10 @@ def test_what_libvirt_refuses(side):
 def test_a_request_to_a_paused_guest_completes_later(side):
     disk, scsi = side.plugged(side.spec()), side.plugged(side.spec("sda"))
     side.await_driver(disk)
+    assert not side.api.is_paused(side.guest.id)
     side.guest.pause()
 
+    assert side.api.is_paused(side.guest.id)
     assert not side.api.unplug(side.guest.id, scsi, 0.3, ask=False)
     assert not side.api.unplug(side.guest.id, disk, 0.3)
     assert side.unplug(scsi)

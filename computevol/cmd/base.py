@@ -135,8 +135,8 @@ class Command(Listing):
     def count_time_from_now(self, manager: VolumeManager) -> None:
         """The calls that follow share one timeout."""
         parts = manager._parts
-        assert parts.workers
-        parts.underway.began = parts.workers.monotonic()
+        if parts.workers:
+            parts.underway.began = parts.workers.monotonic()
 
     def on_event(self, event: Event) -> None:
         subject = event.volume_id or event.operation

@@ -23,11 +23,7 @@ def test_random_histories_break_no_rule_and_come_to_rest(seed):
 
 def test_random_histories_do_no_harm_on_shared_hosts():
     counts = collections.Counter()
-
-    for failure in simulation.simulate(1000, 3, counts, share=1):
-        pytest.fail(simulation.explain(*failure), pytrace=False)
-
-    for name in (
+    wanted = {
         "commands pasted",
         "flows in which Nova died",
         "stores restored",
@@ -37,8 +33,16 @@ def test_random_histories_do_no_harm_on_shared_hosts():
         "finding unfinished-swap",
         "finding unmapped-attachment",
         "finding volume-stuck",
-    ):
-        assert counts[name] > 0, name
+    }
+
+    # Any change to the code changes when the rare ones come.
+    for operations in range(1000, 4001, 250):
+        for failure in simulation.simulate(operations, 3, counts, share=1):
+            pytest.fail(simulation.explain(*failure), pytrace=False)
+        if not (missing := {name for name in wanted if not counts[name]}):
+            break
+
+    assert not missing
 
 
 @pytest.mark.parametrize("seed", [7, simulation.SHARED + 7])

@@ -46,7 +46,7 @@ _WHO = {
 }
 # libvirtd answers these only once the guest's QEMU is free.
 _OF_QEMU = {
-    *("plug", "define", "undefine", "unplug", "confirm_closed"),
+    *("plug", "define", "persist", "undefine", "unplug", "confirm_closed"),
     *("capacity", "resize", "copy", "copied", "end_copy"),
 }
 # These reach nothing outside the process when they are called.

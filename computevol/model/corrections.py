@@ -65,6 +65,12 @@ class AbortCopy(Correction):
 
 
 @dataclass(frozen=True)
+class DefineDomain(Correction):
+    def __str__(self) -> str:
+        return "define the domain as it runs"
+
+
+@dataclass(frozen=True)
 class SaveRow(Correction):
     row: Mapping
 

@@ -36,6 +36,10 @@ class Guest(Protocol):
         """Add to the persistent definition."""
 
     @change
+    def persist(self, instance_id: str) -> None:
+        """Give a transient domain a definition, like the live one."""
+
+    @change
     def undefine(self, instance_id: str, disk: Disk) -> None:
         """Remove from the persistent definition."""
 

@@ -91,6 +91,11 @@ class Hypervisor:
         _refuse_duplicate(guest._saved, drive.disk)
         guest._saved.append(drive)
 
+    def persist(self, instance_id: str) -> None:
+        guest = self._running(instance_id)
+        guest.persistent = True
+        guest._saved = [self.written(each.element) for each in guest._live]
+
     def undefine(self, instance_id: str, disk: Disk) -> None:
         guest = self._persistent(instance_id)
         guest._saved.remove(_must_find(guest._saved, disk))

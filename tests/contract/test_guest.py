@@ -217,6 +217,14 @@ def test_a_guest_that_is_stopped_saved_or_transient(side):
     assert side.look() is None
 
 
+def test_a_transient_domain_is_defined_as_it_runs(side):
+    disk = side.plugged(side.spec())
+    side.make_transient()
+    side.api.persist(side.look().id)
+    side.stop()
+    assert sources(side.look().saved) == [disk.source]
+
+
 def test_a_resize_shows_at_once(side):
     disk = side.plugged(side.spec())
 

@@ -10,8 +10,8 @@ from tests.lab.command import HOST
 
 _TABLES = {
     "instances": "uuid VARCHAR(36) UNIQUE, host VARCHAR(255), vm_state TEXT, "
-    "task_state TEXT, launched_at DATETIME, deleted INTEGER, node TEXT, hidden BOOLEAN, "
-    ""
+    "task_state TEXT, launched_at DATETIME, deleted INTEGER, node TEXT, "
+    "hidden BOOLEAN, "
     "created_at DATETIME, updated_at DATETIME, display_name VARCHAR(255), "
     "project_id TEXT, user_id TEXT",
     "instance_extra": "instance_uuid VARCHAR(36), device_metadata TEXT",

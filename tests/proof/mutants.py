@@ -176,7 +176,7 @@ MUTANTS = [
         "on_record = True or", SHARED,
     ),
     Mutant(
-        11, "a deleted instance is judged as any other", FINDINGS + "nova.py",
+        11, "a deleted instance is judged as any other", FINDINGS + "guest.py",
         "if pair.instance_deleted and has_disk and not asked:", NEVER,
         SHARED,
     ),

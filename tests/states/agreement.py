@@ -116,7 +116,7 @@ def _of_running_guest(guest, storage):
     saved = [each for each in guest._saved if each.storage is storage]
     if len(live) != 1:
         yield "the running guest lacks the disk"
-    if guest.persistent and len(saved) != 1:
+    if len(saved) != 1:
         yield "the definition lacks the disk"
     if any(reaches(guest, each) is not storage for each in live + saved):
         yield "the disk does not lead to the volume"

@@ -155,10 +155,12 @@ def test_a_copy_that_nobody_will_end(world):
     with pytest.raises(Crash):
         world.compute.swap(world.guest.id, old, new)
     world.guest.write(old, "latest")
+    world.guest.persistent, world.guest._saved = False, []  # as Nova has it
     world.cloud.clock.advance(DAY)
     assert set(world.findings()) == {"unfinished-retype"}
     assert [each.error for each in world.manager.repair()] == [None, None]
     assert world.guest.read(old) == "latest"
+    assert world.guest.disks(saved=True)
     assert [world.cinder.status(v) for v in (old, new)] == [
         "in-use",
         "deleted",

@@ -163,6 +163,10 @@ class LibvirtGuest:
                 spec = dataclasses.replace(spec, boot_order=None)
             domain.attachDeviceFlags(self.disk_xml(spec), CONFIG)
 
+    def persist(self, instance_id: str) -> None:
+        with self._domain(instance_id, "define the domain") as domain:
+            domain.connect().defineXML(domain.XMLDesc(_WHOLE_DEFINITION))
+
     def undefine(self, instance_id: str, disk: Disk) -> None:
         with self._domain(instance_id, f"undefine {disk.target}") as domain:
             if disk.alias:

@@ -19,6 +19,8 @@ def make(job: Job, it: kinds.Correction) -> None:
         cinder.create(call, *ids, connector, read_only=False)
     elif isinstance(it, kinds.AbortCopy):
         job.guest.end_copy(job.instance_id, it.disk, pivot=False)
+    elif isinstance(it, kinds.DefineDomain):
+        job.guest.persist(job.instance_id)
     elif isinstance(it, kinds.SaveRow):
         gather.novas_database(job).save(it.row)
     elif isinstance(it, kinds.ClearTask):

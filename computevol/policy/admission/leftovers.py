@@ -88,4 +88,7 @@ def cleared(end: Ending | None, instance: NovaInstance) -> Report:
     if report.outcome is not Outcome.DONE:
         return report
     said = f"this host has no disk, device or attachment of it left; {kept}"
+    guest = end.seen.guest
+    if guest and guest.domain and not guest.running:
+        said += f". Remove the old domain with: virsh undefine {instance.id}"
     return replace(report, message=said)

@@ -49,7 +49,8 @@ class Problem:
     device: ConnectionInfo | None = None
     #: The instance that is meant, if there is no pair.
     instance_id: str | None = None
-    #: The volumes of a swap, all of which repair goes on with.
+    #: The volumes of a swap, all of which repair goes on with. The
+    #: command names the first, which Nova's row has.
     related: tuple[str, ...] = ()
 
 

@@ -26,7 +26,7 @@ def finding(
     command = problem.command or " ".join(
         ["computevol repair"]
         + ([pair.instance_id] if pair else [])
-        + [f"--volume {volume_id}"]
+        + [f"--volume {next(iter(problem.related), volume_id)}"]
         + ([f"--confirm {kind.name}"] if problem.only_if else [])
     )
     said = [

@@ -155,7 +155,8 @@ def domain_gone(pair: Pair) -> Problem | None:
         and (row and row.finished and len(row.ids) == 1)
         and not (_differ(pair, own) or pair.wrong_status)
     ):
-        return advice.refresh(pair, f"mend its attachment, and then: {last}")
+        detail = f"mend its attachment, and then: {last}"
+        return advice.restore(pair, detail, Remedy.REFRESH)
     return Problem(
         f"the instance is {instance.vm_state}, and only Nova can go on",
         command=last,

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from computevol.model import GIB, NOBODY, OnHost, Remedy, replace
-from computevol.model.corrections import SaveRow
+from computevol.model.corrections import DefineDomain, SaveRow
 from computevol.policy.diagnosis import advice, records
 from computevol.policy.diagnosis.findings.cinder import if_connected
 from computevol.policy.diagnosis.pair import Pair
@@ -78,6 +78,19 @@ def not_extended(pair: Pair) -> Problem | None:
     grown = replace(row.volume, size=volume.size)
     saved = SaveRow(replace(row, volume=grown, on_host=OnHost()))
     return replace(advice.correct(detail, saved), anywhere=pair.from_afar)
+
+
+@KINDS.row(
+    "transient-domain",
+    "stuck",
+    "Nova undefined the domain for a swap, so it goes when the guest stops",
+    "repair defines it again.",
+)
+def transient_domain(pair: Pair) -> Problem | None:
+    domain = pair.domain
+    if pair.from_nova and pair.guest.live and domain and not domain.persistent:
+        return advice.correct("", DefineDomain())
+    return None
 
 
 @KINDS.row(

@@ -90,7 +90,8 @@ def unfinished_retype(pair: Pair) -> Problem | None:
             "there; only its host can tell"
         )
     found = _finish(old, new) if recorded else _undo(old, new)
-    return replace(found, related=(old_id, new.id))
+    both = (new.id, old_id) if recorded else (old_id, new.id)
+    return replace(found, related=both)
 
 
 def _has_died(old: Pair, new: Volume) -> bool:
@@ -155,7 +156,7 @@ def _abort_copy(pair: Pair) -> Problem | None:
     novas = any(path in host.at(each.connection).paths for each in listed)
     return replace(
         found,
-        related=tuple(each.volume_id for each in rowless),
+        related=tuple(each.volume_id for each in (pair, *rowless)),
         only_if="" if novas else "nobody else has started that copy",
     )
 

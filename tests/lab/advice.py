@@ -16,7 +16,8 @@ def follow_all(manager, run):
     """Paste every next command, and then repair. Returns the findings."""
     findings = manager.audit()
     for finding in findings:
-        if finding.next_command:
+        # What starts with echo changes nothing, and the rest is Nova's.
+        if finding.next_command.startswith("computevol"):
             paste(run, finding.next_command)
     manager.repair()
     return findings

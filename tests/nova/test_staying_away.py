@@ -142,6 +142,7 @@ def copy_tables(source, url):
             "migrations",
             "instance_actions",
             "instance_actions_events",
+            "services",
         ):
             table = sa.Table(name, sa.MetaData(), autoload_with=old)
             columns = (sa.Column(c.name, c.type.as_generic()) for c in table.c)

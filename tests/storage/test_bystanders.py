@@ -200,7 +200,8 @@ def test_repair_leaves_a_mount(manager, host, array):
     [finding] = manager.audit(timeout=300)
     [result] = manager.repair(timeout=300)
     assert (result.outcome, on_host()) == ("failed", before)
-    assert (finding.name, finding.next_command) == ("orphan-device", None)
+    assert finding.name == "orphan-device"
+    assert finding.next_command.startswith("computevol host-disconnect /dev/")
     assert f"umount {os.path.dirname(device.source.name)}" in finding.message
 
 

@@ -201,8 +201,8 @@ def test_repair_leaves_a_mount(manager, host, array):
     [result] = manager.repair(timeout=300)
     assert (result.outcome, on_host()) == ("failed", before)
     assert finding.name == "orphan-device"
-    assert finding.next_command.startswith("computevol host-disconnect /dev/")
-    assert f"umount {os.path.dirname(device.source.name)}" in finding.message
+    mount = os.path.dirname(device.source.name)
+    assert f"host-disconnect {mount} --dry-run" in finding.next_command
 
 
 def test_glances_lun_is_no_finding(manager, host, cloud, targets, array):

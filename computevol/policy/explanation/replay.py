@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import abc
 from collections.abc import Sequence
 
@@ -31,7 +32,7 @@ def explain(
         alone = [name for name in files if _entries(files[name]) is None]
         raise InvalidRequest(
             f"cannot load {', '.join(alone or files)}: its parts contradict "
-            "each other; save it again, and do not edit it"
+            "each other, or an id is not one; save it again, unedited"
         )
     if given is not None:
         subject = subjects.in_readings(given, readings)
@@ -46,6 +47,16 @@ def explain(
 
 def _entries(readings: Sequence[Reading]) -> tuple[Entry, ...] | None:
     try:
-        return entries.entries(readings)
+        found = entries.entries(readings)
+        return found if all(map(_is_fit_to_paste, found)) else None
     except _BROKEN:
         return None
+
+
+def _is_fit_to_paste(entry: Entry) -> bool:
+    """Its command is made of what the file says, whoever wrote that."""
+    ids = filter(None, (entry.instance_id, entry.volume_id))
+    command = (entry.finding.next_command if entry.finding else None) or ""
+    return shlex.join(shlex.split(command)) == command and all(
+        shlex.quote(each) == each and not each.startswith("-") for each in ids
+    )

@@ -217,3 +217,15 @@ def test_a_save_that_fails_leaves_what_was_there(tmp_path, monkeypatch):
 
     assert sorted(tmp_path.iterdir()) == [path, pipe]
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("suffix", ["; false", "$(false)", " --force"])
+def test_a_file_cannot_add_words_to_a_command(tmp_path, suffix):
+    server = loaded(SAMPLE).findings[0].instance_id
+    path = tmp_path / "edited.json"
+    path.write_text(SAMPLE.read_text().replace(server, server + suffix))
+
+    run = command("explain", "--load", path)
+
+    assert (run.code, run.stdout) == (2, "")
+    assert "an id is not one" in run.stderr

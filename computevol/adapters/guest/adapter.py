@@ -12,12 +12,11 @@ from xml.etree import ElementTree
 
 import libvirt
 
-from computevol.adapters.guest import sources, xml
+from computevol.adapters.guest import hotplug, sources, xml
 from computevol.adapters.guest.connection import Connection
 from computevol.model import Disk, DiskSpec, Domain, as_uuid
 from computevol.model.errors import Conflict, Silent, Unavailable
 
-LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
 _WHOLE_DEFINITION = (
     libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
@@ -28,20 +27,14 @@ _PAUSED = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED)
 _POLL_SECONDS = 0.2
 # A QEMU whose monitor has owed an answer for this long is not measured.
 _HUNG_MILLISECONDS = 2000
-_NO_SUCH_ALIAS = "ua-computevol-barrier"
-# What libvirt says to a repeated request, or to one for a disk that has gone.
-_UNDER_WAY = ("in the process of unplug", "guest is busy")
-_GONE = ("no device found", "not found")
 
 
 @contextlib.contextmanager
-def _unless(code: int | None = None, *texts: str) -> Iterator[None]:
+def _unless(code: int) -> Iterator[None]:
     try:
         yield
     except libvirt.libvirtError as error:
-        if error.get_error_code() != code and not any(
-            text in str(error) for text in texts
-        ):
+        if error.get_error_code() != code:
             raise
 
 
@@ -76,13 +69,6 @@ def _read(domain: Any) -> Domain:
                     domain, tree if running else None, saved, image
                 ),
             )
-
-
-def _barrier(domain: Any) -> None:
-    """A disk leaves the XML before QEMU closes it. Both happen under the
-    domain's job lock, so any change that we ask for next waits for both."""
-    with _unless(libvirt.VIR_ERR_DEVICE_MISSING, "no device found"):
-        domain.detachDeviceAlias(_NO_SUCH_ALIAS, LIVE)
 
 
 class LibvirtGuest:
@@ -147,7 +133,7 @@ class LibvirtGuest:
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"plug {spec.target}") as domain:
-            domain.attachDeviceFlags(self.disk_xml(spec), LIVE)
+            hotplug.attach(domain, self.disk_xml(spec), spec.bus)
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"define {spec.target}") as domain:
@@ -187,13 +173,12 @@ class LibvirtGuest:
         with (
             self._libvirt.use(f"unplug {disk.target}") as connection,
             self._libvirt.removal(instance_id, disk.alias) as removed,
-            _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
+            _unless(libvirt.VIR_ERR_NO_DOMAIN),
         ):
             domain = connection.lookupByUUIDString(instance_id)
-            with _unless(libvirt.VIR_ERR_DEVICE_MISSING, *_UNDER_WAY, *_GONE):
-                if ask:
-                    with self._libvirt.turn(connection, instance_id):
-                        domain.detachDeviceAlias(disk.alias, LIVE)
+            if ask:
+                with self._libvirt.turn(connection, instance_id):
+                    hotplug.ask_to_detach(domain, disk.alias)
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 told = removed.wait(min(left, _POLL_SECONDS))
@@ -213,9 +198,9 @@ class LibvirtGuest:
         with (
             self._libvirt.use("wait for QEMU") as connection,
             self._libvirt.turn(connection, instance_id),
-            _unless(libvirt.VIR_ERR_NO_DOMAIN, "domain is not running"),
+            _unless(libvirt.VIR_ERR_NO_DOMAIN),
         ):
-            _barrier(connection.lookupByUUIDString(instance_id))
+            hotplug.barrier(connection.lookupByUUIDString(instance_id))
 
     def wait_for_removal(self, seconds: float) -> bool:
         happened = self._libvirt.any_removed.wait(seconds)

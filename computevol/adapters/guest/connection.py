@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import threading
 import time
 import weakref
@@ -33,6 +34,28 @@ _PASSING = (
     libvirt.VIR_ERR_OPERATION_TIMEOUT,
     libvirt.VIR_ERR_BLOCK_COPY_ACTIVE,
 )
+_REFUSED_LOGIN = (
+    libvirt.VIR_ERR_AUTH_FAILED,
+    libvirt.VIR_ERR_AUTH_CANCELLED,
+    libvirt.VIR_ERR_AUTH_UNAVAILABLE,
+    libvirt.VIR_ERR_ACCESS_DENIED,
+)
+
+
+def _open(uri: str) -> Any:
+    """libvirt takes from ``auth.conf`` only what we say that we can give.
+    It calls back for the rest, and there is nobody to ask."""
+    kinds = [
+        libvirt.VIR_CRED_AUTHNAME,
+        libvirt.VIR_CRED_PASSPHRASE,
+        libvirt.VIR_CRED_REALM,
+        libvirt.VIR_CRED_ECHOPROMPT,
+        libvirt.VIR_CRED_NOECHOPROMPT,
+        libvirt.VIR_CRED_EXTERNAL,
+    ]
+    return libvirt.openAuth(
+        uri, [kinds, lambda missing, _: -1 if missing else 0, None], 0
+    )
 
 
 def _ensure_event_loop() -> None:
@@ -74,7 +97,7 @@ class Connection:
                     self._adopt(given)
             elif not self._is_usable():
                 _ensure_event_loop()
-                self._adopt(libvirt.open(self._uri))
+                self._adopt(_open(self._uri))
             return self._current
 
     def _is_usable(self) -> bool:
@@ -150,10 +173,9 @@ class Connection:
         self, error: Any, connection: Any, doing: str
     ) -> ComputeVolError:
         if connection is None or is_lost(error, connection):
-            if "Permission denied" in str(error) or "auth" in str(error):
+            if advice := _way_in(error):
                 return ConfigurationError(
-                    f"libvirt at {self._uri} refuses us: {error}; run as root "
-                    "or as a member of libvirt's group"
+                    f"libvirt at {self._uri} refuses us: {error}; {advice}"
                 )
             # One that has answered before is most likely being restarted.
             mendable = self._given is None or callable(self._given)
@@ -165,14 +187,23 @@ class Connection:
                 else 2,
             )
         message = f"libvirt could not {doing}: {error}"
-        if "No more available PCI slots" in message:
-            return Conflict(
-                f"{message}; use the scsi bus, or give the domain more PCIe "
-                "root ports"
-            )
         if error.get_error_code() in _PASSING:
             return Unavailable(f"{message}; try again", patience=3)
         return Conflict(message, patience=1, delay=0)
+
+
+def _way_in(error: Any) -> str | None:
+    """What to do, if the error is a refusal to let us in."""
+    group = "run as root or as a member of libvirt's group"
+    code = error.get_error_code()
+    if code in _REFUSED_LOGIN:
+        return (
+            "if it asks for a password, put that in this user's "
+            "~/.config/libvirt/auth.conf or set LIBVIRT_AUTH_FILE to "
+            f"nova-compute's; if not, {group}"
+        )
+    closed = error.get_int1() in (errno.EACCES, errno.EPERM)
+    return group if code == libvirt.VIR_ERR_SYSTEM_ERROR and closed else None
 
 
 def is_lost(error: Any, connection: Any) -> bool:

@@ -26,7 +26,6 @@ class KeyManager:
     def __init__(self, conf: cfg.ConfigOpts, auth: Any) -> None:
         self._conf = conf
         self._auth = auth
-        self._api: Any = None
         self._lock = threading.Lock()
 
     def passphrase(self, call: Call, encryption: Encryption) -> bytes:
@@ -36,13 +35,16 @@ class KeyManager:
                 f"QEMU cannot decrypt the provider {provider!r}; use a volume "
                 "type whose encryption provider is 'luks'"
             )
-        if self._conf.key_manager.fixed_key and (
-            encryption.key_id == FIXED_KEY_ID or not self._names_backend()
-        ):
+        if encryption.key_id == FIXED_KEY_ID:
             return self._fixed()
         return self._fetch(call, encryption.key_id)
 
     def _fixed(self) -> bytes:
+        if not self._conf.key_manager.fixed_key:
+            raise ConfigurationError(
+                "Cinder made this volume with its fixed key; copy its "
+                "[key_manager] fixed_key"
+            )
         try:
             key = bytes.fromhex(self._conf.key_manager.fixed_key)
         except ValueError:
@@ -51,52 +53,35 @@ class KeyManager:
             ) from None
         return key.hex().encode()
 
-    def _names_backend(self) -> bool:
-        """Whether the cloud is on its way from a fixed key to castellan."""
-        try:
-            from castellan.key_manager import key_manager_opts
-        except ImportError:
-            return False
-        conf = self._conf
-        with self._lock:
-            conf.register_opts(key_manager_opts, group="key_manager")
-        origin = conf.get_location("backend", "key_manager")
-        return bool(
-            origin
-            and origin.location is not cfg.Locations.opt_default
-            and not conf.key_manager.backend.endswith("ConfKeyManager")
-        )
-
     def _castellan(self) -> Any:
-        with self._lock:
-            if self._api is None:
-                try:
-                    from castellan import key_manager
-                except ImportError:
-                    raise ConfigurationError(
-                        "an encrypted volume needs a key manager; install "
-                        "castellan, or set [key_manager] fixed_key"
-                    ) from None
-                try:
-                    self._api = key_manager.API(self._conf)
-                except Exception as error:
-                    raise ConfigurationError(
-                        f"castellan does not start ({error}); check "
-                        "[key_manager] backend and that backend's options"
-                    ) from None
-            return self._api
+        """A new one for each call, as it keeps the last caller's token."""
+        try:
+            from castellan import key_manager
+        except ImportError:
+            raise ConfigurationError(
+                "this volume's key is in a key manager; install castellan"
+            ) from None
+        try:
+            with self._lock:  # It registers its options.
+                return key_manager.API(self._conf)
+        except Exception as error:
+            raise ConfigurationError(
+                f"castellan does not start ({error}); check [key_manager] "
+                "backend and that backend's options"
+            ) from None
 
     def _fetch(self, call: Call, key_id: str) -> bytes:
         api = self._castellan()
-        from oslo_context.context import RequestContext
+        from oslo_context import context as oslo
 
         auth = call.auth or self._auth
 
-        class Context(RequestContext):
+        # Before 5.6, castellan knows a context by its class's name.
+        class RequestContext(oslo.RequestContext):
             def get_auth_plugin(self) -> Any:
                 return auth
 
-        context = Context(request_id=call.request_id, overwrite=False)
+        context = RequestContext(request_id=call.request_id, overwrite=False)
         try:
             key = api.get(context, key_id)
             value = bytes(key.get_encoded())
@@ -128,8 +113,11 @@ def _translate(error: Exception, key_id: str) -> ComputeVolError:
             or type(cause).__name__ == "HTTPAuthError"
         ):
             return ConfigurationError(
-                f"the key manager will not give out the key {key_id}; call "
-                "with its owner's token, or let this user read it"
+                f"the key manager will not give out the key {key_id}. "
+                "Barbican's default policy (secret:get and secret:decrypt) "
+                "keeps it to the volume's project; call with its owner's "
+                "token, add this user to the secret's ACL, or widen those "
+                "two rules"
             )
         cause = cause.__context__
     return Unavailable(

@@ -17,6 +17,7 @@ from tests.unit.host.machine import make_conf
 KEY_ID = "5b7c1a2e-0c1d-4e3f-8a9b-0123456789ab"
 KEY = bytes.fromhex("00ff10ab" * 8)
 LUKS = Encryption(provider="luks", key_id=KEY_ID)
+FIXED = Encryption(provider="luks", key_id=FIXED_KEY_ID)
 CALL = Call("req-1")
 
 
@@ -85,7 +86,7 @@ def make_keys(tmp_path, server):
     ["luks", "LuksEncryptor", "nova.volume.encryptors.luks.LuksEncryptor"],
 )
 def test_a_fixed_key(make_keys, provider):
-    encryption = Encryption(provider=provider, key_id=KEY_ID)
+    encryption = Encryption(provider=provider, key_id=FIXED_KEY_ID)
     keys = make_keys("fixed_key = 00FF")
     assert keys.passphrase(CALL, encryption) == b"00ff"
 
@@ -101,7 +102,7 @@ def test_what_qemu_cannot_decrypt(make_keys, provider):
 
 def test_a_bad_fixed_key_is_not_shown(make_keys):
     with pytest.raises(ConfigurationError, match="hexadecimal") as caught:
-        make_keys("fixed_key = sesame").passphrase(CALL, LUKS)
+        make_keys("fixed_key = sesame").passphrase(CALL, FIXED)
     assert "sesame" not in str(caught.value)
 
 
@@ -120,10 +121,10 @@ def test_a_passphrase_is_used_as_it_is(make_keys, server):
     assert make_keys().passphrase(CALL, LUKS) == b"open sesame"
 
 
-def test_a_cloud_that_has_both_kinds_of_key(make_keys):
-    keys = make_keys("fixed_key = 00ff", "backend = barbican")
-    old = Encryption(provider="luks", key_id=FIXED_KEY_ID)
-    assert keys.passphrase(CALL, old) == b"00ff"
+@pytest.mark.parametrize("backend", ["", "backend = barbican"])
+def test_a_cloud_that_has_both_kinds_of_key(make_keys, backend):
+    keys = make_keys("fixed_key = 00ff", backend)
+    assert keys.passphrase(CALL, FIXED) == b"00ff"
     assert keys.passphrase(CALL, LUKS) == KEY.hex().encode()
 
 
@@ -142,6 +143,11 @@ def test_refusals(make_keys, server, status, error):
         make_keys().passphrase(CALL, LUKS)
 
 
+def test_a_fixed_key_that_is_not_set(make_keys):
+    with pytest.raises(ConfigurationError, match="fixed_key"):
+        make_keys().passphrase(CALL, FIXED)
+
+
 def test_an_unknown_backend(make_keys):
     with pytest.raises(ConfigurationError, match="backend"):
         make_keys("backend = nonsense").passphrase(CALL, LUKS)
@@ -150,6 +156,6 @@ def test_an_unknown_backend(make_keys):
 def test_without_castellan(make_keys, monkeypatch):
     for name in ("castellan", "castellan.key_manager"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert make_keys("fixed_key = 00").passphrase(CALL, LUKS) == b"00"
+    assert make_keys("fixed_key = 00").passphrase(CALL, FIXED) == b"00"
     with pytest.raises(ConfigurationError, match="install castellan"):
         make_keys().passphrase(CALL, LUKS)

@@ -35,6 +35,7 @@ def load(
     values.checked(
         conf, lambda: conf([], default_config_files=[], default_config_dirs=[])
     )
+    _default_addresses(conf)
     for group, members in options.GROUPS.items():
         for option in members:
             values.check(conf, group, option)
@@ -103,6 +104,19 @@ def _register_variables(conf: lines.Configuration) -> None:
         elif line.section == "DEFAULT" and line.name not in conf:
             with contextlib.suppress(ValueError):  # a name of oslo.config's
                 conf.register_opt(cfg.StrOpt(line.name))
+
+
+def _default_addresses(conf: lines.Configuration) -> None:
+    """As ``$variables`` they need Nova's defaults, which take a look-up."""
+    used = {name for line in conf.lines for name in line.variables}
+    if "my_block_storage_ip" in used:
+        conf.set_default("my_block_storage_ip", "$my_ip")
+        used.add("my_ip")
+    given = conf.named.get("my_ip", ())
+    if "my_ip" in used and not any(x.section == "DEFAULT" for x in given):
+        from oslo_utils import netutils
+
+        conf.set_default("my_ip", netutils.get_my_ipv4())
 
 
 def _register_auth_types(conf: cfg.ConfigOpts) -> None:

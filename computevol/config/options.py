@@ -23,7 +23,8 @@ DEFAULT: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "my_ip",
-        help="This host's address. By default, that of its host name.",
+        help="This host's address. By default, as in Nova, the IPv4 address "
+        "from which its default route leaves.",
     ),
     cfg.StrOpt(
         "my_block_storage_ip",
@@ -200,6 +201,32 @@ OS_BRICK: list[cfg.Opt] = [
         "lock_path",
         help="The folder for os-brick's lock files. By default, "
         "[oslo_concurrency] lock_path.",
+    ),
+    cfg.IntOpt(
+        "wait_mpath_device_attempts",
+        min=1,
+        max=1000,
+        help="For os-brick: how often to see if a multipath map is ready.",
+    ),
+    cfg.IntOpt(
+        "wait_mpath_device_interval",
+        min=1,
+        max=1000,
+        help="For os-brick: the seconds on which those waits are based.",
+    ),
+    cfg.StrOpt(
+        "lightos_discovery_client_address",
+        help="For os-brick: the address of Lightbits' discovery client.",
+    ),
+    cfg.IntOpt(
+        "lightos_discovery_client_port",
+        min=1,
+        max=65535,
+        help="For os-brick: that client's port.",
+    ),
+    cfg.StrOpt(
+        "lightos_discovery_client_dir_path",
+        help="For os-brick: the folder of that client's files.",
     ),
 ]
 

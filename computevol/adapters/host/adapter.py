@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
 import os
 import platform
-import socket
 import sys
 import threading
 from collections.abc import Mapping
@@ -30,6 +30,7 @@ from computevol.model.errors import Conflict, Unavailable
 if TYPE_CHECKING:
     from oslo_config import cfg
 
+LOG = logging.getLogger(__name__)
 _WWID_LINKS = tuple(f"{BY_ID}/{prefix}" for prefix in WWID_LINKS)
 
 
@@ -179,7 +180,7 @@ class BrickHost:
         conf = self._conf
         connector = {
             "host": conf.host,
-            "ip": conf.my_block_storage_ip or conf.my_ip or self._address(),
+            "ip": conf.my_block_storage_ip or conf.my_ip or _address(),
             "platform": platform.machine(),
             "os_type": sys.platform,
             "multipath": conf.libvirt.volume_use_multipath,
@@ -189,17 +190,6 @@ class BrickHost:
             connector.update(driver.initiator())
         return connector
 
-    def _address(self) -> str:
-        """The host name's address in the hosts file. DNS is not asked."""
-        names = {self._conf.host, socket.gethostname()}
-        for line in self._system.read("/etc/hosts").splitlines():
-            fields = line.partition("#")[0].split()
-            if names & set(fields[1:]) and not fields[0].startswith(
-                ("127.", "::1")
-            ):
-                return fields[0]
-        return "127.0.0.1"
-
     @functools.cached_property
     def _scans_manually(self) -> bool:
         """Whether open-iscsi can be told to leave scanning to os-brick."""
@@ -207,3 +197,17 @@ class BrickHost:
             return "node.session.scan" in self._system.read("/sbin/iscsiadm")
         except OSError:
             return False
+
+
+def _address() -> str:
+    """Nova's default for ``my_ip``."""
+    from oslo_utils import netutils
+
+    address: str = netutils.get_my_ipv4()
+    if address.startswith("127."):
+        LOG.warning(
+            "this host has no IPv4 default route, so Cinder is told that its "
+            "address is %s; set my_block_storage_ip",
+            address,
+        )
+    return address

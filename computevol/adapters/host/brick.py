@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib
+import importlib.util
 import os
 import shlex
 import shutil
-import sys
 import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
@@ -25,6 +25,7 @@ from computevol.adapters.host import errors
 from computevol.model.errors import ConfigurationError, Unavailable
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
+_LOCK_GROUPS = ("os_brick", "oslo_concurrency")
 _setting_up = threading.Lock()
 
 
@@ -74,6 +75,8 @@ class Brick:
         loaded = importlib.import_module(
             f"os_brick.initiator.connectors.{module}"
         )
+        with _setting_up:
+            self._pass_on_options()
         errors.filter_logs()
         return getattr(loaded, kind)
 
@@ -130,19 +133,23 @@ class Brick:
             return self._lock_folder()
 
     def _lock_folder(self) -> str:
-        folder = cfg.CONF.os_brick.lock_path
+        # Yoga's os-brick has no options, and takes oslo.concurrency's folder.
+        groups = [each for each in _LOCK_GROUPS if each in cfg.CONF]
+        folder, *others = (cfg.CONF[each].lock_path for each in groups)
         if folder and folder != Brick._our_folder:
             return str(folder)
-        folder = (
-            cfg.CONF.oslo_concurrency.lock_path
-            or self._conf.os_brick.lock_path
-            or self._conf.oslo_concurrency.lock_path
-        )
-        cfg.CONF.set_default(
-            "lock_path", folder.replace("$", "$$"), "os_brick"
-        )
+        ours = [self._conf[each].lock_path for each in groups]
+        folder = next(filter(None, others + ours))
+        _set_default(groups[0], "lock_path", folder)
         Brick._our_folder = folder
         return str(folder)
+
+    def _pass_on_options(self) -> None:
+        """Those that this os-brick has. A connector's come with its module."""
+        known = cfg.CONF.os_brick if "os_brick" in cfg.CONF else ()
+        for name, value in self._conf.os_brick.items():
+            if name in known and name != "lock_path" and value is not None:
+                _set_default("os_brick", name, value)
 
     def _gain_privileges(self, privileged: Any) -> None:
         context = privileged.default
@@ -160,11 +167,8 @@ class Brick:
             return
         if untouched:
             command = self._helper(command[2:])
-            cfg.CONF.set_default(
-                "helper_command",
-                shlex.join(command).replace("$", "$$"),
-                context.cfg_section,
-            )
+            section = context.cfg_section
+            _set_default(section, "helper_command", shlex.join(command))
         try:
             context.start()
         except Exception as error:
@@ -186,14 +190,21 @@ class Brick:
         return ["sudo", "-n", path or "privsep-helper", *options]
 
 
+def _set_default(group: str, name: str, value: Any) -> None:
+    literal = value.replace("$", "$$") if isinstance(value, str) else value
+    cfg.CONF.set_default(name, literal, group)
+
+
 def _choose_backend() -> None:
-    """oslo.service falls back on eventlet, which need not be installed."""
+    """oslo.service falls back on eventlet, which need not be installed.
+
+    Where it is, as beside Nova, oslo.service may have no other backend.
+    """
+    if importlib.util.find_spec("eventlet"):
+        return
     from oslo_service import backend
 
-    eventlet = sys.modules.get("eventlet")
     if not (
-        backend.get_backend_type()
-        or getattr(backend, "_backend_hook", None)
-        or (eventlet and eventlet.patcher.is_monkey_patched("thread"))
+        backend.get_backend_type() or getattr(backend, "_backend_hook", None)
     ):
         backend.init_backend(backend.BackendType.THREADING)

@@ -31,6 +31,8 @@ class Address:
     #: As the kernel numbers it.
     lun: int
     portal: str = ""
+    #: The portal as open-iscsi has it. os-brick compares that as text.
+    spelling: str = dataclasses.field(default="", compare=False)
 
     def owner(self, wwid: str) -> str:
         """What tells its volume from others with this WWID, if anything."""
@@ -211,7 +213,7 @@ class SCSI(Block):
         present, disks = self.present(), self.find(data, record).disks
         taken = {a for disk, a in present.items() if disk not in disks}
         found = {present[disk] for disk in disks if disk in present}
-        return sorted((set(self.addresses(data)) | found) - taken)
+        return sorted((found | set(self.addresses(data))) - taken)
 
     def rescan(self, data: Details, record: Record, found: Found) -> None:
         self.brick.require("lsscsi")

@@ -14,6 +14,7 @@ def make_conf(state_path, files=(), **sections):
         conf.register_opts(opts, group=None if group == "DEFAULT" else group)
     conf([], default_config_files=list(files), default_config_dirs=[])
     conf.set_override("state_path", str(state_path))
+    conf.set_default("my_ip", "127.0.0.1")
     for group, values in sections.items():
         for name, value in values.items():
             conf.set_override(

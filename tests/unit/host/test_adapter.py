@@ -120,13 +120,25 @@ def test_the_connector_names_every_initiator(machine):
     [
         ({"my_ip": "192.0.2.1", "my_block_storage_ip": "192.0.2.2"}, ".2"),
         ({"my_ip": "192.0.2.1"}, ".1"),
-        ({}, ".3"),
     ],
 )
 def test_the_connectors_address(machine, options, address):
-    machine.write("/etc/hosts", "127.0.1.1 c1\n#192.0.2.9 c1\n192.0.2.3 x c1")
     connector = machine.host(DEFAULT={"host": "c1", **options}).connector()
     assert (connector["host"], connector["ip"]) == ("c1", "192.0.2" + address)
+
+
+@pytest.mark.parametrize("root", ["/dev/mapper/root", "overlay"])
+def test_the_connectors_uuid_is_the_root_file_systems(machine, host, root):
+    for name, disk in (("0a-boot", "sda1"), ("1b-root", "dm-0")):
+        machine.write(f"/dev/{disk}")
+        machine.link(f"/dev/disk/by-uuid/{name}", f"../../{disk}")
+    machine.link("/dev/mapper/root", "../dm-0")
+    machine.mount(root, "/", "ext4")
+    machine.mount("/dev/sda1", "/boot", "ext4")
+
+    uuid = host.connector().get("uuid")
+
+    assert uuid == (None if root == "overlay" else "1b-root")
 
 
 def test_the_connector_is_read_once_and_handed_out_as_a_copy(machine, host):

@@ -252,6 +252,34 @@ def test_lun_addressing(machine, host, mode, lun, seen):
     assert host.look(connection, None) == has("sda")
 
 
+@pytest.mark.parametrize(
+    ("lun", "seen"), [(1, 1), (0x4001, 0x4001), (0x40114022, 0x40224011)]
+)
+def test_lun_addressing_on_s390x(machine, host, monkeypatch, lun, seen):
+    monkeypatch.setattr("platform.machine", lambda: "s390x")
+    machine.fc_port(1, "50aa", sda=(seen, "naa.61"))
+    connection = shape("fibre_channel", target_wwn="50AA", target_lun=lun)
+
+    assert host.look(connection, None) == has("sda")
+    ((listed, _),) = host.inventory()
+    assert listed.data["target_luns"] == [lun]
+
+
+def test_a_portal_keeps_its_sessions_spelling(machine, host):
+    """The details that os-brick is given to log out are made alike."""
+    machine.session(1, "iqn.a:b", "2001:DB8:0:0::1", sda=(1, "naa.61"))
+    connection = shape(
+        "iscsi",
+        target_portals=["[2001:db8::0001]:3260"],
+        target_iqns=["iqn.a:b"],
+        target_luns=[1],
+    )
+
+    assert host.look(connection, None) == has("sda")
+    ((listed, _),) = host.inventory()
+    assert listed.data["target_portals"] == ["[2001:DB8:0:0::1]:3260"]
+
+
 def test_fibre_channel_with_no_adapter(host):
     with pytest.raises(ConfigurationError, match="no Fibre Channel adapter"):
         host.connect(shape("fibre_channel"))

@@ -47,7 +47,7 @@ class FibreChannel(SCSI):
         if not wwns or len(wwns) != len(luns):
             raise ValueError("the ports and the LUNs do not pair up")
         return [
-            Address(_wwn(wwn), kernel_lun(lun, data))
+            Address(_wwn(wwn), _zfcp(kernel_lun(lun, data)))
             for wwn, lun in zip(wwns, luns)
         ]
 
@@ -64,7 +64,7 @@ class FibreChannel(SCSI):
         unique = sorted(set(addresses))  # Each adapter sees the same port.
         return {
             "target_wwns": [address.target for address in unique],
-            "target_luns": [address.lun for address in unique],
+            "target_luns": [_zfcp(address.lun) for address in unique],
         }
 
     def connect(self, data: Details) -> Device:
@@ -84,6 +84,14 @@ class FibreChannel(SCSI):
                 *(None, force, force),
                 use_multipath=False,
             )
+
+
+def _zfcp(lun: int) -> int:
+    """On s390x a long LUN has two levels, and Linux puts the first one in
+    the low half. The same swap leads back."""
+    if platform.machine() != "s390x" or not 0xFFFF < lun <= 0xFFFFFFFF:
+        return lun
+    return lun >> 16 | (lun & 0xFFFF) << 16
 
 
 def _wwn(name: str) -> str:

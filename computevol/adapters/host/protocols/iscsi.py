@@ -24,6 +24,7 @@ _NAME_FILE = "/etc/iscsi/initiatorname.iscsi"
 class Session:
     iqn: str
     portal: str
+    spelling: str
     #: Its disks, and their LUNs.
     disks: Mapping[str, int]
 
@@ -54,7 +55,7 @@ class ISCSI(SCSI):
 
     def addresses(self, data: Details) -> list[Address]:
         found = [
-            Address(iqn, kernel_lun(lun, data), _portal(*_split(portal)))
+            Address(iqn, kernel_lun(lun, data), *_portal(*_split(portal)))
             for portal, iqn, lun in self._targets(data)
         ]
         if not found or not all(a.target.strip() for a in found):
@@ -66,17 +67,17 @@ class ISCSI(SCSI):
 
     def present(self) -> dict[str, Address]:
         return {
-            disk: Address(session.iqn, lun, session.portal)
+            disk: Address(session.iqn, lun, session.portal, session.spelling)
             for session in self._sessions()
             for disk, lun in session.disks.items()
         }
 
     def details(self, addresses: Sequence[Address]) -> dict[str, Any]:
         return {
-            "target_portal": addresses[0].portal,
+            "target_portal": addresses[0].spelling,
             "target_iqn": addresses[0].target,
             "target_lun": addresses[0].lun,
-            "target_portals": [address.portal for address in addresses],
+            "target_portals": [address.spelling for address in addresses],
             "target_iqns": [address.target for address in addresses],
             "target_luns": [address.lun for address in addresses],
         }
@@ -94,7 +95,7 @@ class ISCSI(SCSI):
         return found
 
     def remove(self, data: Details, record: Record, force: bool) -> None:
-        addresses = sorted({*self.ours(data, record), *self._idle(data)})
+        addresses = sorted({*self._idle(data), *self.ours(data, record)})
         connected = self.find(data, record).connected
         try:
             # Even with no session there may be a node record, which holds
@@ -129,19 +130,19 @@ class ISCSI(SCSI):
 
     def _idle(self, data: Details) -> list[Address]:
         """Logins to the volume's targets that have no disk."""
-        idle = self.system.scan(self._idle_portals)
+        idle = self.system.scan(self._idle_sessions)
         return [
-            dataclasses.replace(address, portal=portal)
+            Address(address.target, address.lun, each.portal, each.spelling)
             for address in self.addresses(data)
-            for portal in idle.get(address.target, ())
-            if portal == address.portal or self.discovers(data)
+            for each in idle.get(address.target, ())
+            if each.portal == address.portal or self.discovers(data)
         ]
 
-    def _idle_portals(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+    def _idle_sessions(self) -> dict[str, list[Session]]:
+        found: dict[str, list[Session]] = {}
         for session in self._sessions():
             if not session.disks:
-                found.setdefault(session.iqn, []).append(session.portal)
+                found.setdefault(session.iqn, []).append(session)
         return found
 
     def _sessions(self) -> Iterator[Session]:
@@ -160,7 +161,7 @@ class ISCSI(SCSI):
                 *_, hctl, _, disk = path.split("/")
                 disks[disk] = int(hctl.rpartition(":")[2])
             portal = _portal(host, int(port))
-            yield Session(read(f"{folder}/targetname"), portal, disks)
+            yield Session(read(f"{folder}/targetname"), *portal, disks)
 
 
 class ISER(ISCSI):
@@ -192,7 +193,12 @@ def _split(portal: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _portal(host: str, port: int) -> str:
+def _portal(host: str, port: int) -> tuple[str, str]:
+    """In its one right spelling, and as it was given."""
+
+    def join(host: str) -> str:
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
     with contextlib.suppress(ValueError):
-        host = str(ipaddress.ip_address(host))
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        return join(str(ipaddress.ip_address(host))), join(host)
+    return join(host), join(host)

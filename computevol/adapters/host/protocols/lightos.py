@@ -22,11 +22,17 @@ class LightOS(Block):
     brick_class = "lightos.LightOSConnector"
     native = False
 
+    @property
+    def _folder(self) -> str:
+        return self.conf.os_brick.lightos_discovery_client_dir_path or _FOLDER
+
     def initiator(self) -> Mapping[str, Any]:
         # os-brick would ask the client over HTTP, with no timeout.
-        if not self.system.exists(_FOLDER):
+        if not self.system.exists(self._folder):
             return {}
         kind = self.brick.connector(self.brick_class)
+        if not hasattr(kind, "get_ip_addresses"):  # an older os-brick
+            return {"found_dsc": "found"}
         return {"found_dsc": "found", "host_ips": kind.get_ip_addresses()}
 
     def describe(self, data: Details) -> Location:
@@ -42,5 +48,5 @@ class LightOS(Block):
             and "c" not in disk
             and self.disks.wwid(disk) == f"uuid.{data['uuid']}"
         )
-        listed = self.system.exists(f"{_FOLDER}/{data['uuid']}.conf")
+        listed = self.system.exists(f"{self._folder}/{data['uuid']}.conf")
         return Found(disks, connected=listed)

@@ -20,6 +20,7 @@ from computevol.model import Device, Location
 
 #: The details that name a namespace, best first, and their files in sysfs.
 _IDS = {"vol_uuid": "uuid", "volume_nguid": "nguid", "ns_id": "nsid"}
+_BY_UUID = "/dev/disk/by-uuid"
 _OLD = ("nqn", "target_portal", "target_port", "transport_type")
 
 
@@ -53,8 +54,21 @@ class NVMeOF(Block):
             with contextlib.suppress(PermissionError):
                 if value := self.system.read(path):
                     found[key] = value
+        if root := self._root_uuid():
+            found["uuid"] = root
         native = self.system.read("/sys/module/nvme_core/parameters/multipath")
         return found | {"nvme_native_multipath": native == "Y"}
+
+    def _root_uuid(self) -> str | None:
+        """Some arrays know a host by the UUID of its root file system."""
+        roots = [m.source for m in self.system.mounts() if m.point == "/"]
+        if not roots or not roots[-1].startswith("/dev/"):
+            return None  # as in a container
+        device = self.system.resolve(roots[-1])
+        for name in self.system.names(_BY_UUID):
+            if self.system.resolve(f"{_BY_UUID}/{name}") == device:
+                return name
+        return None
 
     def describe(self, data: Details) -> Location:
         data = _modern(data)
@@ -75,7 +89,8 @@ class NVMeOF(Block):
         return self.system.scan(self._rivals)
 
     def connect(self, data: Details) -> Device:
-        data = _modern(data)
+        # Yoga's os-brick needs the older shape's keys, if Cinder gave those.
+        data = {k: data[k] for k in _OLD if k in data} | dict(_modern(data))
         if not any(key in data for key in _IDS):
             # os-brick would wait for a new namespace, and miss this one.
             for disk in self.find(data, {}).disks:

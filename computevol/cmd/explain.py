@@ -42,6 +42,7 @@ _AS_THEY_ARE = (
     "user_id",
     "seen_from",
 )
+_FROM_AFAR = "No guest and no host was seen: only Nova's database and Cinder."
 
 
 class Explain(Command):
@@ -106,6 +107,9 @@ class Explain(Command):
         blind = [each for each in found.findings if each.name == "unreadable"]
         for finding in blind:
             LOG.error("computevol: %s", finding.message)
+        if args.subject is None:
+            if not any(each.snapshot.host_name for each in found._readings):
+                LOG.info(_FROM_AFAR)
         if found.findings:
             self.status = FAILED if blind else FOUND
         self._explained = True

@@ -297,3 +297,16 @@ def test_a_crowded_host_is_summed_up(site):
     words = " ".join(run.stdout.split())
     assert "36 wrong (36 attachment-gone), 24 healthy." in words
     assert len(run.stdout.splitlines()) < 300
+
+
+def test_a_controller_says_what_it_has_not_seen_or_judged(site):
+    site.attach(site.boot())
+
+    quiet = site.text(site.controller)
+    site.attach(site.boot("web-2", task_state="migrating"))
+    busy = site.text(site.controller)
+
+    assert (quiet.code, quiet.stdout) == (0, "Nothing to mend.\n")
+    assert "No guest and no host was seen" in quiet.stderr
+    assert "Nothing to mend" not in busy.stdout
+    assert "task_state is migrating" in " ".join(busy.stdout.split())

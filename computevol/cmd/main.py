@@ -23,7 +23,7 @@ COMMANDS = {
     "recover": ("mending:Recover", "Finish what was interrupted here."),
     "explain": ("explain:Explain", "Say what became of a volume or server."),
     "audit": ("mending:Audit", "Show where the four places disagree."),
-    "repair": ("mending:Repair", "Mend what audit finds."),
+    "repair": ("unattended:Repair", "Mend what audit finds."),
     "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),
     "volume-swap": ("volumes:Swap", "Move a live disk to another volume."),
     "volume-refresh": ("volumes:Refresh", "Get new connection info."),

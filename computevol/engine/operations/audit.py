@@ -48,6 +48,17 @@ def audit(
     *,
     all_hosts: bool,
 ) -> list[Finding]:
+    found = cases(job, instance_id, volume_id, all_hosts=all_hosts)
+    return diagnose.worst_first(found)
+
+
+def cases(
+    job: Job,
+    instance_id: str | None,
+    volume_id: str | None,
+    *,
+    all_hosts: bool,
+) -> list[Case]:
     def look() -> list[Case]:
         seen = survey.snapshots(
             job, instance_id, volume_id, all_hosts=all_hosts
@@ -60,10 +71,10 @@ def audit(
         return unlocked(job, found.cases)
 
     told: set[str] = set()
-    cases = look()
-    if not all(map(diagnose.is_unreadable, cases)):
-        cases = diagnose.confirmed(cases, look())
-    return diagnose.worst_first(cases)
+    first = look()
+    if all(map(diagnose.is_unreadable, first)):
+        return first
+    return diagnose.confirmed(first, look())
 
 
 def unlocked(job: Job, cases: list[Case]) -> list[Case]:

@@ -56,7 +56,7 @@ def repair(
     rest = [each for each in given if policy.ids(each) not in rebuilt]
     cap = call.parts.max_repairs
     tasks = [
-        (*policy.ids(finding), partial(_mend, finding, why_not, confirm))
+        (*policy.ids(finding), partial(mend, finding, why_not, confirm))
         for finding, why_not in policy.select([*rest, *left.values()], cap)
     ]
     whole = [result for ids, result in rebuilt.items() if ids not in left]
@@ -73,13 +73,17 @@ def _look(
     return None
 
 
-def _mend(
+def mend(
     finding: Finding,
     why_not: ComputeVolError | None,
     confirm: str | None,
     job: Job,
+    may: Callable[[Case, Sequence[Case]], bool] = lambda case, done: True,
 ) -> Report:
-    """One thing may hide the next, so go on while this machine can."""
+    """One thing may hide the next, so go on while this machine can.
+
+    :param may: whether a case is to be mended, after those that have been.
+    """
     if why_not:
         return outcome.failed(why_not)
     volume_ids = [finding.volume_id] if finding.volume_id else []
@@ -89,6 +93,8 @@ def _mend(
         return Report(Outcome.ALREADY_DONE)
     policy.check_unchanged(finding, case, confirm)
     done: list[Case] = []
+    if not may(case, done):
+        raise Conflict("it has changed since it was seen, and is left")
     while True:
         volume_ids = list(dict.fromkeys([*volume_ids, *case.problem.related]))
         job.places_before = job.places_before or dict(case.finding.places)
@@ -106,7 +112,9 @@ def _mend(
             *(case.finding.name, job.instance_id, case.finding.volume_id),
             *(report.outcome, dict(case.finding.places), after),
         )
-        if not (left and policy.goes_on(done, report, left)):
+        if not (
+            left and policy.goes_on(done, report, left) and may(left, done)
+        ):
             return policy.ended(done, report, left)
         case = left
 

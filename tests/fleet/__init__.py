@@ -1,0 +1,1 @@
+"""Many hosts, and nobody at the keyboard."""

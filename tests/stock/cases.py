@@ -74,7 +74,8 @@ class Success(Case):
         self.scene.watch()
         self.operation.start(self.scene)
         self.operation.wait(self.scene)
-        assert self.scene.effects() == self.operation.points()
+        effects = self.scene.effects()
+        assert effects == self.operation.points(), effects
 
 
 class Administration(Operation):

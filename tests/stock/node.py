@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ET
 import libvirt
 import libvirt_qemu
 
-from tests.lab import Command
+from tests.stock import forked
 
 libvirt.registerErrorHandler(lambda *_: None, None)  # each is raised too
 
@@ -25,7 +25,7 @@ class Node:
         """
         configs = self._configs + [self._at_once] * at_once
         options = [w for each in configs for w in ("--config-file", each)]
-        return Command(None).json(*options, *arguments)
+        return forked.run(*options, *arguments, "-f", "json")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """An operator who believes whatever the command says."""
 
+import concurrent.futures
 import shlex
 import shutil
 import subprocess
@@ -9,6 +10,8 @@ from tests.stock.cloud import Refused, until
 #: The exit codes of an audit that ran to its end.
 AUDITED = (0, 4)
 ROUNDS = 3
+#: The whole cloud shares one machine.
+PATIENT = ("--timeout", "300")
 
 #: What the ``openstack`` client asks of Nova, for each command's words.
 ACTIONS = {
@@ -25,10 +28,13 @@ _seen = set()
 
 def audit(cloud, at_once=False):
     """The findings of every living compute node, and of the whole cell."""
-    runs = [c.computevol("audit", at_once=at_once) for c in cloud.living()]
-    runs.append(
-        cloud.controller.computevol("audit", "--all-hosts", at_once=at_once)
-    )
+
+    def run_on(node):
+        scope = ["--all-hosts"] * (node is cloud.controller)
+        return node.computevol("audit", *scope, *PATIENT, at_once=at_once)
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        runs = list(pool.map(run_on, [*cloud.living(), cloud.controller]))
     for run in runs:
         assert run.code in AUDITED, run.stderr
     return [finding for run in runs for finding in run.rows]
@@ -59,7 +65,7 @@ def paste(server, node, words, at_once=False):
         words = [word for word in words if word not in ("echo", "--dry-run")]
     program, *words = words
     if program == "computevol":
-        words += ["--yes"] * (words[0] == "repair")
+        words += ["--yes", *PATIENT] * (words[0] == "repair")
         run = node.computevol(*words, at_once=at_once)
         return f"exit {run.code}: {run.stderr.strip()}" if run.code else None
     try:
@@ -110,8 +116,14 @@ def _openstack(server, words):
         cloud.cinder.delete(f"/volumes/{name}")
     else:
         cloud.nova.post(f"/servers/{name}/action", ACTIONS[verb])
-    until(lambda: not (server.row() or {}).get("task_state"))
+    until(lambda: _is_idle(server.row()))
     cloud.wait_for_deletes()
+
+
+def _is_idle(row):
+    """An offload clears the task first, and then the host."""
+    offloading = row and row["vm_state"] == "shelved_offloaded" and row["host"]
+    return not (row and (row["task_state"] or offloading))
 
 
 def _shell(cloud, line):

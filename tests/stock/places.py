@@ -49,8 +49,8 @@ def disagreements(server, volume):
             right = _has(domain, disks) and _sized(compute, server, volume)
         elif instance and instance["vm_state"] == "resized":
             right = not domain or domain.live is None  # kept for a revert
-        else:
-            right = not domain
+        else:  # a definition with no volume in it is Nova's affair
+            right = not domain or not (domain.live is not None or domain.saved)
         agrees[f"domain on {compute.name}"] = right
     return [name for name, right in agrees.items() if not right]
 

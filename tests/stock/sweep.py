@@ -14,7 +14,7 @@ from tests.stock.cases import OTHER, VICTIM, Case
 
 #: Each server that is held takes one of nova-compute's 64 workers.
 BATCH = 45
-AT_A_TIME = 4
+AT_A_TIME = 6
 
 
 @dataclasses.dataclass
@@ -32,6 +32,7 @@ class Result:
     def tell(self, line):
         self.story.append(line)
         with open(self.case.scene.cloud.folder / "log/sweep.log", "a") as log:
+            line = " ".join(line.split())
             print(time.strftime("%X"), f"{self.case.id}: {line}", file=log)
 
 

@@ -7,10 +7,12 @@ Each file is in DIR/effects, and is named after the server:
                 server's volumes until this file is removed. It can then be killed at leisure.
 """
 
+import collections
 import functools
 import inspect
 import os
 import pathlib
+import threading
 import time
 
 from nova import conf, objects
@@ -18,6 +20,8 @@ from nova.virt.libvirt import guest, host
 from nova.volume import cinder
 
 FOLDER = pathlib.Path(os.environ["CLOUD_DIR"]) / "effects"
+# A live migration's monitor can go on before the call that migrates has returned.
+TURNS = collections.defaultdict(threading.RLock)
 EFFECTS = {
     cinder.API: {
         "attachment_create": "attachment-create",
@@ -87,12 +91,13 @@ def watched(real, effect):
         )
         if idle or not log.exists():
             return real(self, *args, **kwargs)
-        if not mine(log):
-            note(log, "start")
-        hold(log)
-        result = real(self, *args, **kwargs)
-        note(log, effect)
-        hold(log)
+        with TURNS[log]:
+            if not mine(log):
+                note(log, "start")
+            hold(log)
+            result = real(self, *args, **kwargs)
+            note(log, effect)
+            hold(log)
         return result
 
     return call

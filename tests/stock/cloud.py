@@ -11,6 +11,7 @@ from keystoneauth1.identity import v3
 
 from tests.lab.util import script
 from tests.stock.node import Compute, Node
+from tests.stock.shell import Shell
 
 VERSIONS = {"compute": "2.91", "volume": "3.70"}
 
@@ -73,9 +74,10 @@ class Cloud:
         self.cinder = Api(login, "volumev3", "volume")
         self.image = env["image"]
         etc = self.folder / "etc"
-        self.controller = Node("controller", etc, env["nova_conf"])
+        self._shell = shell = Shell()
+        self.controller = Node("controller", shell, etc, env["nova_conf"])
         self.computes = {
-            name: Compute(name, etc, **node)
+            name: Compute(name, shell, etc, **node)
             for name, node in env["computes"].items()
         }
         #: The names of the compute nodes that are switched off.
@@ -85,6 +87,7 @@ class Cloud:
 
     def close(self):
         self._cell.dispose()
+        self._shell.close()
 
     def living(self):
         return [c for c in self.computes.values() if c.name not in self.dead]

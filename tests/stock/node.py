@@ -7,14 +7,12 @@ import xml.etree.ElementTree as ET
 import libvirt
 import libvirt_qemu
 
-from tests.stock import forked
-
 libvirt.registerErrorHandler(lambda *_: None, None)  # each is raised too
 
 
 class Node:
-    def __init__(self, name, etc, nova_conf):
-        self.name = name
+    def __init__(self, name, shell, etc, nova_conf):
+        self.name, self._shell = name, shell
         self._configs = [nova_conf, etc / "nova-db.conf"]
         self._at_once = etc / "at-once.conf"
 
@@ -25,7 +23,7 @@ class Node:
         """
         configs = self._configs + [self._at_once] * at_once
         options = [w for each in configs for w in ("--config-file", each)]
-        return forked.run(*options, *arguments, "-f", "json")
+        return self._shell.computevol(*options, *arguments, "-f", "json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +53,8 @@ def _sources(xml):
 
 
 class Compute(Node):
-    def __init__(self, name, etc, nova_conf, libvirt_uri):
-        super().__init__(name, etc, nova_conf)
+    def __init__(self, name, shell, etc, nova_conf, libvirt_uri):
+        super().__init__(name, shell, etc, nova_conf)
         self.service = f"nova-{name}"
         self._libvirt = libvirt.open(libvirt_uri)
         self.libvirt_uri = libvirt_uri

@@ -112,6 +112,8 @@ def _openstack(server, words):
         _shell(cloud, line)
     elif verb == "server delete":
         cloud.nova.delete(f"/servers/{name}")
+    elif verb == "server rebuild":
+        server.act("rebuild", imageRef=server.row()["image_ref"])
     elif verb == "volume delete":
         cloud.cinder.delete(f"/volumes/{name}")
     else:

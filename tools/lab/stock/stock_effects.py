@@ -16,6 +16,7 @@ import threading
 import time
 
 from nova import conf, objects
+from nova.compute import power_state
 from nova.virt.libvirt import guest, host
 from nova.volume import cinder
 
@@ -82,14 +83,19 @@ def hold(log):
         time.sleep(1)
 
 
+def changes_nothing(effect, subject, options):
+    if effect == "row-save":
+        return not subject.obj_what_changed()
+    if effect == "domain-destroy":  # QEMU may linger for a moment after the guest has shut down
+        return subject.get_power_state(None) == power_state.SHUTDOWN
+    return effect == "disk-pivot" and not options.get("pivot")
+
+
 def watched(real, effect):
     @functools.wraps(real)
     def call(self, *args, **kwargs):
         log = FOLDER / f"{server_name()}.log"
-        idle = (effect == "row-save" and not self.obj_what_changed()) or (
-            effect == "disk-pivot" and not kwargs.get("pivot")
-        )
-        if idle or not log.exists():
+        if not log.exists() or changes_nothing(effect, self, kwargs):
             return real(self, *args, **kwargs)
         with TURNS[log]:
             if not mine(log):

@@ -59,7 +59,8 @@ class NovaInstance:
     #: Oldest first.
     migrations: tuple[NovaMigration, ...] = ()
     actions: tuple[VolumeAction, ...] = ()
-    #: The names of those, and of the volume actions that have ended badly.
+    #: The names of those, and of the volume actions and the rebuilds that
+    #: have ended badly.
     failed_actions: tuple[str, ...] = ()
     #: One for each volume, however many rows Nova has for it.
     mappings: tuple[Mapping, ...] = ()

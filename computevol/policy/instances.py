@@ -79,6 +79,13 @@ def never_started(instance: NovaInstance) -> bool:
     return instance.vm_state == "error" and not instance.launched
 
 
+def rebuild_failed(instance: NovaInstance) -> bool:
+    """A rebuild takes the disks out of the domain, and deletes a local one."""
+    return (
+        instance.vm_state == "error" and "rebuild" in instance.failed_actions
+    )
+
+
 def last_status(instance_host: str | None, migration: NovaMigration) -> str:
     """What a dead migration is closed as. At its start, nova-compute removes
     the guests of evacuations that are ``done``."""

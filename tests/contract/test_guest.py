@@ -218,6 +218,8 @@ def test_a_guest_that_is_stopped_saved_or_transient(side):
 
 
 def test_a_transient_domain_is_defined_as_it_runs(side):
+    side.use_own_guest()
+    side.start()
     disk = side.plugged(side.spec())
     side.make_transient()
     side.api.persist(side.look().id)

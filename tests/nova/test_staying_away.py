@@ -21,14 +21,15 @@ def refuses(operator, server, volume, why):
             manager.refresh(server.id, volume)
 
 
-def test_an_instance_that_nova_works_on(server, volume, operator, state):
+def test_an_instance_that_nova_works_on(server, volume, make_operator, state):
+    operator = make_operator(grace_time=None)
     server.attach(volume)
     server.guest.unplug("vdb", live=False)
     before = state(volume)
     for start, why in [
         (lambda: server.set(task_state="rebooting"), "task_state is reboot"),
         (lambda: server.migrate("running"), "migration that is running"),
-        (lambda: server.migrate("finished"), "neither confirmed nor revert"),
+        (lambda: server.migrate("finished"), "migration that is finished"),
         (lambda: server.set(vm_state="rescued"), "it is rescued"),
     ]:
         start()

@@ -443,3 +443,24 @@ def test_what_only_looks_stranded(world, case):
             "UPDATE instances SET hidden = 1, task_state = 'resize'"
         )
     assert world.controller().audit() == []
+
+
+@pytest.mark.parametrize("left", ["reservation", "attachment", "no domain"])
+def test_a_failed_rebuild_detaches_nothing(world, left):
+    volume = world.attach()
+    world.guest.stop()
+    world.guest._saved.clear()
+    world.cell.action(world.guest.id, "rebuild", 9000, (9000, None))
+    world.cell.sql("UPDATE instances SET vm_state = 'error'")
+    if left == "reservation":
+        (old,) = world.cinder.attachments(volume)
+        world.cinder.create_attachment(volume, world.guest.id)
+        world.cinder.delete_attachment(old.id)
+    if left == "no domain":
+        world.guest.destroy()
+    world.manager.repair()
+    assert world.cinder.status(volume) == "in-use"
+    rebuild = [f"echo openstack server rebuild {world.guest.id}"]
+    advised = [each.next_command for each in world.manager.audit()]
+    assert advised == (rebuild if left == "no domain" else [])
+    assert left == "no domain" or world.guest.disks(saved=True)

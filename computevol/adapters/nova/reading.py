@@ -98,8 +98,8 @@ class Reader:
         ]
 
     def _failed_actions(self, ids: Sequence[str]) -> Sequence[Record]:
-        """The volume actions that have not ended, or have ended badly. An
-        action has no event until nova-compute takes it up."""
+        """The volume actions and rebuilds that have not ended, or have ended
+        badly. An action has no event until nova-compute takes it up."""
         actions, events = self.tables.actions, self.tables.events
         began = sa.func.coalesce(events.c.start_time, actions.c.start_time)
         failed = events.c.get("result", sa.null()) == "Error"
@@ -112,7 +112,7 @@ class Reader:
             )
             .where(
                 actions.c.instance_uuid.in_(ids),
-                actions.c.action.in_(_VOLUME_ACTIONS),
+                actions.c.action.in_((*_VOLUME_ACTIONS, "rebuild")),
                 events.c.finish_time.is_(None) | failed,
             )
             .order_by(began)
@@ -165,7 +165,7 @@ class Reader:
                 each["start_time"] == changed,
             )
             for each in actions
-            if not each["finish_time"]
+            if not each["finish_time"] and each["action"] != "rebuild"
         ]
         return NovaInstance(
             id=instance["uuid"],

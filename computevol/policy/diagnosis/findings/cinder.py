@@ -121,7 +121,11 @@ def wrong_status(pair: Pair) -> Problem | None:
         return None
     detail = "it is detaching, and no detach is on record"
     failed = pair.instance.failed_actions if pair.instance else ()
-    if pair.from_afar and pair.host_is_up and {*failed} - {"extend_volume"}:
+    if (
+        pair.from_afar
+        and pair.host_is_up
+        and {*failed} & {"detach_volume", "swap_volume"}
+    ):
         return Problem("it is detaching")
     return replace(found, detail=detail)
 

@@ -148,7 +148,11 @@ def domain_gone(pair: Pair) -> Problem | None:
         return advice.other_host(pair, pair.elsewhere)
     if pair.volume is None:
         return None
-    last = instances.command_to_go_on(instance)
+    last, doubt = instances.command_to_go_on(instance), ""
+    local_root = all(m.disk.boot_index != 0 for m in instance.mappings)
+    if local_root and instances.rebuild_failed(instance):
+        last = f"openstack server rebuild {instance.id}"
+        doubt = "its root disk is to be made anew from the image"
     own, row = pair.own_attachment, mapping.nova
     if not (
         (own and own.status == "attached" and len(pair.attachments) == 1)
@@ -160,6 +164,7 @@ def domain_gone(pair: Pair) -> Problem | None:
     return Problem(
         f"the instance is {instance.vm_state}, and only Nova can go on",
         command=last,
+        only_if=doubt,
         anywhere=True,
         comes_last=True,
     )
@@ -172,6 +177,15 @@ def domain_gone(pair: Pair) -> Problem | None:
     "repair releases the volume.",
 )
 def disk_gone(pair: Pair) -> Problem | None:
+    instance, guest = pair.instance, pair.guest
+    if instance and pair.from_nova and pair.mapping and pair.volume:
+        # Nobody has asked for a detach: Nova meant to attach it again.
+        reserved = pair.attachments and pair.lacks_disk
+        gone = guest.domain and not (
+            guest.running or guest.names_disk or pair.disks
+        )
+        if gone and (reserved or instances.rebuild_failed(instance)):
+            return advice.restore(pair, "it is put back", Remedy.REFRESH)
     if not (pair.recorded and pair.lacks_disk):
         return None
     root = pair.recorded.disk.boot_index == 0
@@ -228,7 +242,7 @@ def connection_mismatch(pair: Pair) -> Problem | None:
         return advice.refresh(
             pair, f"the guest's {target} reads another source"
         )
-    if own and _differ(pair, own):
+    if own and own.status == "attached" and _differ(pair, own):
         if pair.from_nova and pair.attachment_in_use is own:
             return advice.restore(pair, "Nova's row has old connection info")
         return advice.refresh(pair)

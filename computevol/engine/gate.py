@@ -116,7 +116,7 @@ class Gate:
             return method(*args, **options)
         wait = self._wait(place, name, args)
         task = self._task()
-        if not (task and task.abandoned):
+        if self._parts.underway.abandoned and not (task and task.abandoned):
             self._refuse_if_hung(wait)
 
         def ask() -> Any:

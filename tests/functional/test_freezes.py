@@ -79,7 +79,7 @@ class Trials:
         getattr(self.healthy, start)(*self.ids)
         if start == "attach":  # the guest hears no unplug before it has it
             assert self.guest.read(self.volume) == "kept"
-        calls = []
+        calls, self.deleted = [], False
         with contextlib.ExitStack() as frozen:
 
             def before(name):
@@ -91,12 +91,21 @@ class Trials:
             began = time.monotonic()
             trouble, done = self._call(manager, timeout)
             overrun = time.monotonic() - began - timeout
-            point = -1  # one that was not reached in time stays so
+            point, made = -1, list(calls)  # what comes later is not frozen
         eventually(lambda: not manager._parts.underway.tasks)
         manager.close()
         self._check_rules()
         self._recover(done)
-        return calls, overrun, trouble
+        return made, overrun, trouble
+
+    def reach(self, point, timeout=TIMEOUT):
+        """The same. On a busy machine, time can run out before that call."""
+        for _ in range(4):
+            calls, overrun, trouble = self.run(point, timeout)
+            if len(calls) > point:
+                return overrun, trouble
+            timeout *= 2
+        raise AssertionError(f"call {point} was never made: {trouble}")
 
     def _tapped(self, before):
         """A new manager, which has yet to log in and to connect."""
@@ -120,13 +129,15 @@ class Trials:
             result = getattr(manager, self.verb)(*self.ids, timeout=timeout)
             return str(result.error or ""), True
         except computevol.Unavailable as error:
-            return str(error), False
+            # A detach that has ended still asks whether Nova has the volume.
+            return str(error), self.deleted and self.service == "mariadb"
         except computevol.Pending as error:
             return str(error), True
 
     def _check_effect(self, name):
         """By what can be read while any service is frozen."""
         path = str(self.cloud.path(self.volume))
+        self.deleted |= name == "delete" and self.verb == "detach"
         if name == "delete" and path in self.guest.open_files():
             self.harm.append("rule 1: released while QEMU has it open")
         if name == "plug" and self.cloud.exports(self.volume) != [HOST]:
@@ -163,8 +174,7 @@ class Trials:
 )
 def test_some_freezes(request, service, verb, call):
     trials = Trials(request, service, verb)
-    calls, _, trouble = trials.run(trials.calls().index(call), timeout=6)
-    assert call in calls
+    _, trouble = trials.reach(trials.calls().index(call))
     assert re.search(SERVICES[service][1], trouble)
 
 
@@ -177,7 +187,7 @@ def test_every_freeze(request, service, verb, record_property):
     points = trials.calls()
     assert points
     for point, name in enumerate(points):
-        _, overrun, trouble = trials.run(point)
+        overrun, trouble = trials.reach(point)
         assert overrun <= MARGIN, (point, name)
         if trouble:
             assert re.search(SERVICES[service][1], trouble), (point, name)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from importlib.util import find_spec
 
 import sqlalchemy as sa
 
@@ -119,7 +120,9 @@ class PostgreSQL(_Server):
     SYSTEM = "postgres"
 
     def url(self, name, login="root"):
-        return f"postgresql+psycopg://{login}@/{name}?host={self.folder}"
+        # SQLAlchemy 1.4 does not know psycopg 3.
+        driver = "psycopg" if find_spec("psycopg") else "psycopg2"
+        return f"postgresql+{driver}://{login}@/{name}?host={self.folder}"
 
     def _program(self, name):
         found = sorted(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"))

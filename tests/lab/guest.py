@@ -1,5 +1,7 @@
 """A real QEMU guest, seen from outside computevol."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import os

@@ -1,5 +1,7 @@
 """An HTTP proxy in front of Cinder, which records calls and spoils some."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import http.client
@@ -35,7 +37,7 @@ class Call:
         return None
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclasses.dataclass
 class Rule:
     """What to do to matching calls, in the order of these fields."""
 

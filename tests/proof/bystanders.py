@@ -1,5 +1,7 @@
 """What other services keep on a compute host. None of it is the product's."""
 
+from __future__ import annotations
+
 import dataclasses
 
 from computevol.testing._host import BLOCK

@@ -88,9 +88,15 @@ def _give_up_the_harmed(world, call):
     """Whatever has been done to a volume, a forced detach must end it."""
     for row in agreement.all_rows(world.cloud):
         if _harmed(world, row.volume_id):
-            call(
-                row.host, "detach", row.instance_id, row.volume_id, force=True
-            )
+            ids = (row.instance_id, row.volume_id)
+            call(row.host, "detach", *ids, force=True)
+            # A create that nobody remembers may have made a second attachment.
+            volume = world.cinder._volumes.get(row.volume_id)
+            if volume and any(
+                (each.instance_id, each.host) == (row.instance_id, row.host)
+                for each in volume.attachments
+            ):
+                call(row.host, "detach", *ids, force=True)
 
 
 def _clear_away_the_harmed(world):

@@ -61,7 +61,9 @@ class Watched:
         if not clock.wait_for_timer(lambda: not underway.tasks, 1000):
             raise Violation("rule 14: an abandoned call goes on for ever")
         for task in left:
-            if not isinstance(task.error, ComputeVolError | Crash | None):
+            if not isinstance(
+                task.error, (ComputeVolError, Crash, type(None))
+            ):
                 raise task.error
         return ending
 

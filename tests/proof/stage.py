@@ -1,5 +1,7 @@
 """The cloud in which a story plays, and what a story says."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from functools import partial

@@ -1,5 +1,7 @@
 """The simulated cloud, and how each call of a manager fares in it."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import dataclasses

@@ -34,7 +34,7 @@ class Listings:
                 host=f"host-{number // 100}",
             )
 
-    def all_attachments(self, call, status):
+    def all_attachments(self, call, **filters):
         return ()
 
     def all_volumes(self, call, ids=None):

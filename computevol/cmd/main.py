@@ -24,6 +24,7 @@ COMMANDS = {
     "explain": ("explain:Explain", "Say what became of a volume or server."),
     "audit": ("mending:Audit", "Show where the four places disagree."),
     "repair": ("unattended:Repair", "Mend what audit finds."),
+    "fleet": ("fleet:Fleet", "Take one step of an audit of all hosts."),
     "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),
     "volume-swap": ("volumes:Swap", "Move a live disk to another volume."),
     "volume-refresh": ("volumes:Refresh", "Get new connection info."),

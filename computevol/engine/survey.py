@@ -1,11 +1,11 @@
-"""Reading a snapshot, in a number of calls that grows only with pages."""
+"""Reading a snapshot. A host asks only about what it has."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from computevol.engine import gather
 from computevol.engine.gate import Share
@@ -40,14 +40,16 @@ def snapshots(
         stale_time=parts.stale_time,
     )
     if all_hosts or gather.is_controller(job):
-        return [_snapshot(job, cell, _OF_A_CELL)]
-    host = _snapshot(job, replace(cell, host_name=parts.host_name), _OF_A_HOST)
+        return [read_places(job, cell, _OF_A_CELL)]
+    host = read_places(
+        job, replace(cell, host_name=parts.host_name), _OF_A_HOST
+    )
     if parts.nova and not host.unread and scope.reaches_further(host):
-        return [host, _snapshot(job, cell, _OF_A_CELL)]
+        return [host, read_places(job, cell, _OF_A_CELL)]
     return [host]
 
 
-def _snapshot(
+def read_places(
     job: Job, found: Snapshot, readers: list[tuple[str, Reader]]
 ) -> Snapshot:
     """A place that fails stops no other."""
@@ -73,19 +75,19 @@ def _instances(job: Job, found: Snapshot) -> Snapshot:
     found = replace(
         found,
         instances={each.id: each for each in listed},
-        compute_hosts=nova.compute_hosts(),
+        compute_hosts=nova.compute_hosts(found.host_name),
     )
     named = [found.instance_id] if found.instance_id else []
     if found.volume_id:
         named += nova.holders([found.volume_id])
-    return _with_instances(job, found, named)
+    return with_instances(job, found, named)
 
 
-def _other_instances(job: Job, found: Snapshot) -> Snapshot:
-    return _with_instances(job, found, scope.instances_to_look_up(found))
+def other_instances(job: Job, found: Snapshot) -> Snapshot:
+    return with_instances(job, found, scope.instances_to_look_up(found))
 
 
-def _with_instances(job: Job, found: Snapshot, ids: Iterable[str]) -> Snapshot:
+def with_instances(job: Job, found: Snapshot, ids: Iterable[str]) -> Snapshot:
     known, nova = dict(found.instances), job.parts.nova
     for read in (nova.by_id, nova.archived) if nova else ():
         if missing := sorted(set(ids) - known.keys()):
@@ -102,15 +104,21 @@ def _other_hosts(job: Job, found: Snapshot) -> Snapshot:
     return replace(found, other_hosts=tuple(stored))
 
 
-def _domains(job: Job, found: Snapshot) -> Snapshot:
+def domains(job: Job, found: Snapshot) -> Snapshot:
     listed, unread = gather.domains(job)
-    domains = {each.id: each for each in listed}
-    return replace(found, domains=domains, unread_domains=unread)
+    by_id = {each.id: each for each in listed}
+    return replace(found, domains=by_id, unread_domains=unread)
 
 
 def _capacities(job: Job, found: Snapshot) -> Snapshot:
+    return measured(job, found, scope.disks_to_measure(found))
+
+
+def measured(
+    job: Job, found: Snapshot, wanted: Iterable[tuple[str, Disk]]
+) -> Snapshot:
     disks = collections.defaultdict(list)
-    for domain_id, disk in scope.disks_to_measure(found):
+    for domain_id, disk in wanted:
         disks[domain_id].append(disk)
     answers = job.each_aside(
         {i: functools.partial(_measure, job, i, disks[i]) for i in disks}
@@ -133,7 +141,7 @@ def _measure(job: Job, domain_id: str, disks: list[Disk]) -> dict[str, int]:
     return sizes
 
 
-def _attached_here(job: Job, found: Snapshot) -> Snapshot:
+def attached_here(job: Job, found: Snapshot) -> Snapshot:
     listed = job.cinder.all_attachments(
         job.call, instance_id=found.instance_id, here=True
     )
@@ -147,79 +155,73 @@ def _host(job: Job, found: Snapshot) -> Snapshot:
     rows = [m for each in scope.instances_here(found) for m in each.mappings]
     infos = [each.on_host.connection for each in rows]
     infos += [each.connection for each in found.attached_here]
-    port, domains = job.host.snapshot(), found.domains.values()
+    port, guests = job.host.snapshot(), found.domains.values()
     read = functools.partial(
-        gather.host, port, domains, found.mappings, infos, with_devices=True
+        gather.host, port, guests, found.mappings, infos, with_devices=True
     )
     return replace(found, host=job.aside(read, Share.HALF))
 
 
-def _unsettled(job: Job) -> Iterator[Attachment]:
-    """The cloud's. A volume's own record has the rest, with their hosts."""
-    for status in statuses.UNSETTLED:
-        yield from job.cinder.all_attachments(job.call, status=status)
-
-
-def _volumes(job: Job, found: Snapshot) -> Snapshot:
-    if not scope.is_narrow(found):
-        return _with_volumes(job, found, list(_unsettled(job)))
+def volumes(job: Job, found: Snapshot, more: Iterable[str] = ()) -> Snapshot:
+    """A reservation names no host, so each instance is asked about."""
     listing = functools.partial(job.cinder.all_attachments, job.call)
     listed = (
         list(listing(volume_id=found.volume_id)) if found.volume_id else []
     )
-    owners = {each.instance_id for each in listed} | {found.instance_id}
-    owners |= {
-        each.id
-        for each in found.instances.values()
-        if each.mapping_of(found.volume_id or "")
-    }
-    for owner in sorted(filter(None, owners)):
+    owners = scope.owners(found, listed)
+    for owner in owners:
         if found.instance_id in (None, owner):
             listed += listing(instance_id=owner)
     if found.host_name is None:
-        found = _with_instances(job, found, list(filter(None, owners)))
-    return _with_volumes(job, found, listed)
+        found = with_instances(job, found, owners)
+    found, wanted = _with_volumes(job, found, listed, more)
+    for volume_id in scope.may_have_other_holders(found):
+        listed += listing(volume_id=volume_id)
+    return replace(found, attachments=scope.by_volume(found, listed, wanted))
 
 
 def _suspects(job: Job, found: Snapshot) -> Snapshot:
     """Of a whole cell, only what is not plainly in order."""
     if scope.is_narrow(found):
-        return _volumes(job, found)
-    listed, nova = list(_unsettled(job)), gather.novas_database(job)
-    instance_ids, volume_ids = sieve.suspects(
-        nova.instances(None),
-        listed,
-        job.cinder.all_volumes(job.call),
-        found.compute_hosts,
-    )
-    found = _with_instances(job, found, instance_ids)
-    return _with_volumes(job, found, listed, volume_ids)
+        return volumes(job, found)
+    # A volume's own record has the other attachments, with their hosts.
+    listed = [
+        each
+        for status in statuses.UNSETTLED
+        for each in job.cinder.all_attachments(job.call, status=status)
+    ]
+    nova, hosts = gather.novas_database(job), found.compute_hosts
+
+    def sift() -> tuple[set[str], set[str]]:
+        known = job.cinder.all_volumes(job.call)
+        return sieve.suspects(nova.instances(None), listed, known, hosts)
+
+    # Only within one read is a listing not held whole.
+    instance_ids, volume_ids = job.aside(sift, Share.ALL)
+    found = with_instances(job, found, instance_ids)
+    found, wanted = _with_volumes(job, found, listed, volume_ids)
+    return replace(found, attachments=scope.by_volume(found, listed, wanted))
 
 
 def _with_volumes(
-    job: Job,
-    found: Snapshot,
-    listed: list[Attachment],
-    more: Iterable[str] = (),
-) -> Snapshot:
+    job: Job, found: Snapshot, listed: list[Attachment], more: Iterable[str]
+) -> tuple[Snapshot, set[str]]:
+    """It also gives their ids, with those that Cinder does not have."""
     read = functools.partial(job.cinder.all_volumes, job.call)
     wanted = {*scope.volumes(found, listed), *more}
-    volumes = {each.id: each for each in read(ids=sorted(wanted))}
-    for each in list(volumes.values()):  # the other half of a retype
+    known = {each.id: each for each in read(ids=sorted(wanted))}
+    for each in list(known.values()):  # the other half of a retype
         if each.migrating:
-            volumes |= {new.id: new for new in read(target_of=each.id)}
-        elif each.target_of and each.target_of not in volumes:
-            volumes |= {old.id: old for old in read(ids=[each.target_of])}
-    for each in volumes.values() if scope.is_narrow(found) else ():
-        # Another instance's half-made attachment may account for it.
-        if each.status != "in-use" and each.id != found.volume_id:
-            listed += job.cinder.all_attachments(job.call, volume_id=each.id)
-    found = replace(found, volumes=volumes)
-    attachments = scope.by_volume(found, listed, wanted | volumes.keys())
-    return replace(found, attachments=attachments)
+            known |= {new.id: new for new in read(target_of=each.id)}
+        elif each.target_of and each.target_of not in known:
+            known |= {old.id: old for old in read(ids=[each.target_of])}
+    return replace(found, volumes=known), wanted | known.keys()
 
 
-def _hosts_of_attachments(job: Job, found: Snapshot) -> Snapshot:
+def hosts_of_attachments(job: Job, found: Snapshot) -> Snapshot:
+    nova = job.parts.nova
+    if nova and found.host_name and any(scope.unplaced(found)):
+        found = replace(found, compute_hosts=nova.compute_hosts())
     placed = dict(found.attachments)
     for each, guesses in scope.unplaced(found):
         volume_id = each.volume_id
@@ -239,19 +241,19 @@ def _hosts_of_attachments(job: Job, found: Snapshot) -> Snapshot:
 _OF_A_HOST: list[tuple[str, Reader]] = [
     ("store", _mappings),
     ("store", _instances),
-    ("guest", _domains),
-    ("cinder", _attached_here),
-    ("cinder", _volumes),
-    ("store", _other_instances),
+    ("guest", domains),
+    ("cinder", attached_here),
+    ("cinder", volumes),
+    ("store", other_instances),
     ("host", _host),
-    ("cinder", _hosts_of_attachments),
+    ("cinder", hosts_of_attachments),
     ("store", _other_hosts),
     ("guest", _capacities),
 ]
 _OF_A_CELL: list[tuple[str, Reader]] = [
     ("store", _instances),
     ("cinder", _suspects),
-    ("store", _other_instances),
-    ("cinder", _hosts_of_attachments),
+    ("store", other_instances),
+    ("cinder", hosts_of_attachments),
     ("store", _other_hosts),
 ]

@@ -61,7 +61,8 @@ class Nova(Protocol):
     def holders(self, volume_ids: Sequence[str]) -> list[str]:
         """The instances with a row, or a failed attach, of these volumes."""
 
-    def compute_hosts(self) -> ComputeHosts: ...
+    def compute_hosts(self, only: str | None = None) -> ComputeHosts:
+        """With ``only``: that one, and those that are forced down."""
 
     @change
     def end_migration(self, migration: NovaMigration, status: str) -> None:

@@ -41,6 +41,8 @@ class CinderApi:
         self._host = host
         self._http = Http(credentials, calls)
         self._request = self._http.request
+        #: Cinder's limit for a page is at least this.
+        self._longest_page = 0
 
     def close(self) -> None:
         self._credentials.close()
@@ -175,7 +177,10 @@ class CinderApi:
                 page = list(data[path.split("/")[1]])
                 markers = [each["id"] for each in page]
             yield from page
-            if len(page) <= (1 if few else 0):
+            # A host asks about each of its instances, and saves a call each.
+            short = query.get("instance_id") and len(page) < self._longest_page
+            self._longest_page = max(self._longest_page, len(page))
+            if short or len(page) <= (1 if few else 0):
                 return
 
     def attachments(

@@ -91,17 +91,20 @@ class NovaTables:
             for uuid, host in self._if_allowed(table.select().where(some)):
                 yield NovaInstance(uuid, host, long_ago, deleted=True)
 
-    def compute_hosts(self) -> ComputeHosts:
+    def compute_hosts(self, only: str | None = None) -> ComputeHosts:
         service, instance = tables.SERVICES.c, self._tables.instances.c
-        found = self._if_allowed(
-            sa.select(service.host, service.forced_down).where(
-                service.binary == "nova-compute", service.deleted == 0
-            )
+        query = sa.select(service.host, service.forced_down).where(
+            service.binary == "nova-compute", service.deleted == 0
         )
         used = sa.select(instance.host).where(instance.deleted == 0).distinct()
+        if only:
+            down = service.forced_down == sa.true()
+            query = query.where((service.host == only) | down)
+            used = used.where(instance.host == only)
+        found = self._if_allowed(query)
         return ComputeHosts(
             frozenset(row[0] for row in found or self._all(used) if row[0]),
-            frozenset(host for host, down in found if down),
+            frozenset(host for host, forced in found if forced),
             complete=bool(found),
         )
 

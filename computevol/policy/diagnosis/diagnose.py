@@ -109,24 +109,30 @@ def _in_turn(kinds: list[Kind], case: Case) -> Case:
 def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
     """Of several hosts and the cell. Each host speaks for itself."""
     running: dict[str, list[str]] = collections.defaultdict(list)
+    of_host = collections.defaultdict(list)
     for each in snapshots:
+        of_host[each.host_name].append(each)
         for domain in each.domains.values():
             running[domain.id] += [each.host_name or ""] * domain.running
     unknown = {i for each in snapshots for i in _unknown_domains(each)}
     cases: dict[object, Case] = {}
     notes: list[str] = []
     for each in sorted(snapshots, key=lambda s: s.host_name is None):
-        others = [s for s in snapshots if s.host_name and s is not each]
         elsewhere = {
-            domain_id: tuple(h for h in hosts if h != each.host_name)
-            for domain_id, hosts in (running.items() if others else ())
+            instance_id: tuple(h for h in hosts if h != each.host_name)
+            for instance_id in each.instances
+            if (hosts := running.get(instance_id))
         }
         found = diagnose(replace(each, guests_elsewhere=elsewhere))
         notes += found.notes
         for case in found.cases:
             if case.pair and _turns_on(case.pair, unknown):
                 continue
-            if not any(_speaks_for(other, each, case) for other in others):
+            meant = host_of(case)
+            others = (
+                of_host[meant] if meant and meant != each.host_name else ()
+            )
+            if not any(_speaks_for(other, case.finding) for other in others):
                 one = case.finding
                 ids = (one.name, one.instance_id, one.volume_id)
                 what = one.next_command if case.pair else one.message
@@ -136,13 +142,16 @@ def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
     return Diagnosis(list(cases.values()), list(dict.fromkeys(notes)))
 
 
-def _speaks_for(host: Snapshot, seen_in: Snapshot, case: Case) -> bool:
+def host_of(case: Case) -> str | None:
+    """Where its command is to run or, failing that, where the instance is."""
+    instance = case.pair.instance if case.pair else None
+    return case.finding.host or (instance.host if instance else None)
+
+
+def _speaks_for(host: Snapshot, finding: Finding) -> bool:
     """Whether that host's own diagnosis replaces one from further away."""
-    finding, instance = case.finding, case.pair and case.pair.instance
-    meant = finding.host or (instance.host if instance else None)
     return (
-        meant == host.host_name != seen_in.host_name
-        and not host.unread
+        not host.unread
         and host.instance_id in (None, finding.instance_id)
         and host.volume_id in (None, finding.volume_id)
     )
@@ -165,8 +174,23 @@ def _first(kinds: Iterable[Kind], pair: Pair) -> Case | None:
             if pair.instance and instances.may_be_swapping(pair.instance):
                 both = filter(None, (_SWAP_IS_DEAD, problem.only_if))
                 problem = replace(problem, only_if=", and ".join(both))
+            if problem.comes_last:
+                problem = _unless_running(pair, problem)
             return _case(pair.snapshot, kind, problem, pair)
     return None
+
+
+def _unless_running(pair: Pair, problem: Problem) -> Problem:
+    """Nova would start a second guest on the same volumes."""
+    home = pair.instance and pair.instance.host
+    running = pair.snapshot.guests_elsewhere.get(pair.instance_id, ())
+    if hosts := ", ".join(each for each in running if each != home):
+        return replace(
+            problem,
+            detail=f"{problem.detail}; its guest runs on {hosts}",
+            only_if="no other host runs the guest",
+        )
+    return problem
 
 
 def confirmed(first: Sequence[Case], second: Sequence[Case]) -> list[Case]:

@@ -1,4 +1,4 @@
-"""What a snapshot must hold, so that the calls grow only with pages."""
+"""What a snapshot must hold, and so what is asked of Cinder and Nova."""
 
 from __future__ import annotations
 
@@ -66,6 +66,31 @@ def is_judged_anyway(snapshot: Snapshot, attachment: Attachment) -> bool:
 def all_mappings(snapshot: Snapshot) -> list[Mapping]:
     novas = (m for each in instances_here(snapshot) for m in each.mappings)
     return [*snapshot.mappings, *novas]
+
+
+def owners(snapshot: Snapshot, of_volume: Iterable[Attachment]) -> list[str]:
+    """The instances whose attachments are listed."""
+    if is_narrow(snapshot):
+        found = {snapshot.instance_id, *(a.instance_id for a in of_volume)}
+        found |= {
+            each.id
+            for each in snapshot.instances.values()
+            if each.mapping_of(snapshot.volume_id or "")
+        }
+    else:
+        found = local_instances(snapshot)
+        found |= {each.instance_id for each in snapshot.mappings}
+    return sorted(filter(None, found))
+
+
+def may_have_other_holders(snapshot: Snapshot) -> list[str]:
+    """The volumes whose status their completed attachments do not give."""
+    return [
+        each.id
+        for each in snapshot.volumes.values()
+        if each.id != snapshot.volume_id
+        if each.status != "in-use" or not each.attachments
+    ]
 
 
 def volumes(snapshot: Snapshot, listed: Iterable[Attachment]) -> set[str]:

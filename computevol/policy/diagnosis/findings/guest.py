@@ -10,8 +10,8 @@ from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.problem import Problem, Table
 
 KINDS = Table()
-# What says where a volume is, beside the location's target.
-_WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
+#: What says where a volume is, beside the location's target.
+WHERE = ("hosts", "ports", "auth_username", "secret_uuid")
 
 
 @KINDS.row(
@@ -266,4 +266,4 @@ def _differ(pair: Pair, own: Attachment) -> bool:
         moved = known.target != host.location(theirs).target
     except Conflict:
         moved = ours.protocol != theirs.protocol
-    return moved or any(ours.data.get(k) != theirs.data.get(k) for k in _WHERE)
+    return moved or any(ours.data.get(k) != theirs.data.get(k) for k in WHERE)

@@ -113,8 +113,11 @@ def stray_guest(pair: Pair) -> Problem | None:
         return None
     if not any(d in domain.live + domain.image for d in pair.disks if domain):
         return None
+    detail = f"that is {instance.host or 'no host'}"
+    if others := pair.snapshot.guests_elsewhere.get(instance.id):
+        detail += f", and the guest runs on {', '.join(others)} too"
     return Problem(
-        f"that is {instance.host or 'no host'}; virsh destroy stops this one",
+        f"{detail}; virsh destroy stops this one",
         command=advice.command("volume-detach", pair, "--here-only"),
         only_if="this is not the guest that is in use",
     )

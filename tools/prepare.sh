@@ -26,7 +26,7 @@ install_packages() {
             printf "#!/bin/sh\nexit 101\n" >$policy
             chmod +x $policy
         fi
-        DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
+        DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends "$@" >/dev/null
     ' install "${missing[@]}"
 }
 

@@ -12,6 +12,7 @@ from sphinx.util.docutils import SphinxDirective
 
 from computevol.cmd.main import COMMANDS, Program
 from computevol.policy.diagnosis.findings import KINDS
+from computevol.policy.unattended import USUAL
 
 FIGURES = pathlib.Path(__file__).parent.parent / "figures"
 
@@ -36,6 +37,11 @@ def findings():
             for k in KINDS
         ]
     )
+
+
+def unattended():
+    names = ", ".join(f"``{name}``" for name in USUAL)
+    return f"By default, these kinds are allowed: {names}."
 
 
 def commands():
@@ -114,6 +120,7 @@ class Generated(SphinxDirective):
     def run(self):
         name, *arguments = self.arguments
         makers = (findings, commands, diagram, steps, figures, stock, plot)
+        makers += (unattended,)
         make = next(each for each in makers if each.__name__ == name)
         self.env.note_reread()
         return self.parse_text_to_nodes(make(*arguments))

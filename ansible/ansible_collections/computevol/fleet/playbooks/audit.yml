@@ -5,22 +5,22 @@
   tasks:
     - name: Name the nodes
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: name
 
     - name: Read them
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: read
 
 - name: Take each node's snapshot
   hosts: "{{ computevol_hosts | default('compute') }}"
   gather_facts: false
-  strategy: free
+  strategy: free # noqa: run-once[play]
   tasks:
     - name: Take it
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: snapshot
 
 - name: Judge the fleet
@@ -29,11 +29,11 @@
   tasks:
     - name: Judge it
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: judge
 
     - name: Tidy up
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: end
       when: not computevol_for_repair | default(false)

@@ -10,17 +10,17 @@
   tasks:
     - name: Plan it
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: plan
 
 - name: Repair on each node
   hosts: "{{ computevol_hosts | default('compute') }}"
   gather_facts: false
-  strategy: free
+  strategy: free # noqa: run-once[play]
   tasks:
     - name: Run its commands
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: mend_node
 
 - name: Repair on the controller
@@ -29,15 +29,15 @@
   tasks:
     - name: Run its commands
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: mend_controller
 
     - name: Tidy up
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: end
 
     - name: Report
       ansible.builtin.import_role:
-        name: computevol.fleet.fleet
+        name: computevol.fleet.computevol
         tasks_from: report

@@ -146,7 +146,7 @@ def attached_here(job: Job, found: Snapshot) -> Snapshot:
         job.call, instance_id=found.instance_id, here=True
     )
     found = replace(found, attached_here=tuple(listed))
-    with contextlib.suppress(ComputeVolError):
+    with contextlib.suppress(ConfigurationError):  # no service token
         return replace(found, endpoint=job.cinder.check(job.call).endpoint)
     return found
 

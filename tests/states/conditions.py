@@ -95,6 +95,9 @@ _CONDITIONS = {
     "nothing else uses it|nothing is needed from": lambda w, _: _if(
         all(each is not w.new for _, each in open_disks(w))
     ),
+    "no other host runs the guest": lambda w, _: _if(
+        {*_running(w)} <= {w.server["host"]}
+    ),
     # There is no other service, and nothing is at work.
     "no other cell or service": lambda *_: set(),
     "(?:Cinder|Nova) is no longer at work on": lambda *_: set(),

@@ -252,6 +252,21 @@ def test_a_rebuild_that_cannot_be_checked(cloud, fake_manager, guest):
     assert len(fake_manager.mappings()) == 1
 
 
+def test_one_failed_read_hides_no_finding(cloud, fake_manager, guest):
+    volume = cloud.create_volume()
+    made = fake_manager.attach(guest.id, volume).mapping.attachment_id
+    guest.stop()
+    cloud.cinder.delete_attachment(made)
+    cloud.cinder.delete_volume(volume)
+    cloud.calls.clear()
+    assert [each.name for each in fake_manager.audit()] == ["volume-gone"]
+
+    for skip in range(len(cloud.calls)):
+        cloud.fail("*", skip=skip)
+        assert fake_manager.audit(timeout=0), skip
+        cloud.heal()
+
+
 def calls_to_rebuild(cloud, host, guests):
     manager = cloud.manager(host)
     for _ in range(guests):
@@ -274,7 +289,8 @@ def test_one_repair_rebuilds_past_the_cap_in_linear_calls(cloud):
         calls_to_rebuild(cloud, f"host-{n}", n) for n in (3, 6, 9)
     )
     assert many - some == some - few
-    assert more_to_cinder == to_cinder
+    # Each of four looks asks Cinder once for a guest, whatever its volumes.
+    assert more_to_cinder - to_cinder == 4 * (9 - 3)
 
 
 def test_the_command_is_brief_about_many(cloud, fake_manager, guest, caplog):

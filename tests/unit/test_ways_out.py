@@ -69,10 +69,10 @@ def test_a_failed_migrations_attachment_goes_with_its_export(world):
 def test_a_crash_after_each_call_of_a_repair(tmp_path, state, stride):
     for skip in range(0, 1000, stride):
         with new_world(tmp_path / f"{skip}.sqlite") as world:
-            volume, there = (
-                world.attach(),
-                world.changed(THERE, nova=world.tables),
-            )
+            world.cell.service(HERE)
+            world.cell.service(THERE)
+            volume = world.attach()
+            there = world.changed(THERE, nova=world.tables)
             world.guest.write(volume, "data")
             if state == "retype":
                 new = world.cinder.start_migration(volume)

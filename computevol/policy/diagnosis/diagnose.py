@@ -198,12 +198,18 @@ def confirmed(first: Sequence[Case], second: Sequence[Case]) -> list[Case]:
     looks like a disagreement. A real one is still there on a second look."""
     earlier, later = ({each.key for each in one} for one in (first, second))
     kept = [c for c in second if c.key in earlier or is_unreadable(c)]
-    blind = {c.problem.instance_id for c in second if is_unreadable(c)}
-    return kept + [
+    # What one look could not read, the other has the only word on.
+    kept += [c for c in _unseen(first, second) if c.key not in earlier]
+    return kept + [c for c in _unseen(second, first) if c.key not in later]
+
+
+def _unseen(look: Sequence[Case], cases: Sequence[Case]) -> list[Case]:
+    """Those that lie in what that look could not read."""
+    blind = {c.problem.instance_id for c in look if is_unreadable(c)}
+    return [
         each
-        for each in first
-        if each.key not in later and not is_unreadable(each)
-        if blind & {None, each.finding.instance_id}
+        for each in cases
+        if not is_unreadable(each) and blind & {None, each.finding.instance_id}
     ]
 
 

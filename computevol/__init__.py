@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         NewVolume,
         Outcome,
         Pending,
+        Reason,
         Result,
         State,
     )
@@ -63,6 +64,7 @@ __all__ = [
     "NotFound",
     "Outcome",
     "Pending",
+    "Reason",
     "Result",
     "State",
     "Unavailable",

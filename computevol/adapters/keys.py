@@ -7,7 +7,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from computevol.model import Encryption
+from computevol.model import Encryption, Reason
 from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
@@ -33,7 +33,8 @@ class KeyManager:
         if provider != "luks" and provider.split(".")[-1] != "LuksEncryptor":
             raise Conflict(
                 f"QEMU cannot decrypt the provider {provider!r}; use a volume "
-                "type whose encryption provider is 'luks'"
+                "type whose encryption provider is 'luks'",
+                reason=Reason.UNSUPPORTED,
             )
         if encryption.key_id == FIXED_KEY_ID:
             return self._fixed()

@@ -54,13 +54,12 @@ class Attempt:
     def why_not_ended(self, now: float) -> ComputeVolError:
         if isinstance(self.task.error, ComputeVolError):
             return self.task.error  # it was given no worker
-        cancelled = self.job.deadline.cancelled.is_set()
-        why = "it was cancelled" if cancelled else "time ran out"
+        why, reason = self.job.deadline.why_over()
         if wait := self.task.wait:
-            return Unavailable(f"{why}, and {wait.describe(now)}")
-        return Unavailable(
-            why if self.task.abandoned else f"{why} before this volume's turn"
-        )
+            why += f", and {wait.describe(now)}"
+        elif not self.task.abandoned:
+            why += " before this volume's turn"
+        return Unavailable(why, reason=reason)
 
 
 def make(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 
+from computevol.model import Reason
 from computevol.ports import Parts
 from computevol.ports.parts import Clock
 
@@ -62,6 +63,11 @@ class Deadline:
     def is_over(self) -> bool:
         """Whether nothing more is to be begun."""
         return not self.left() or self.cancelled.is_set()
+
+    def why_over(self) -> tuple[str, Reason]:
+        if self.cancelled.is_set():
+            return "it was cancelled", Reason.CANCELLED
+        return "time ran out", Reason.TIMED_OUT
 
     def cancel(self) -> None:
         """Too late once the caller has left, and been told how things are."""

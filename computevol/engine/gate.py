@@ -98,8 +98,8 @@ class Gate:
     def check(self) -> None:
         """Raise if the job is to begin nothing more."""
         if self._deadline.is_over() and not self.undoing:
-            cancelled = self._deadline.cancelled.is_set()
-            raise Unsent("it was cancelled" if cancelled else "time ran out")
+            why, reason = self._deadline.why_over()
+            raise Unsent(why, reason=reason)
 
     def call(
         self,
@@ -230,7 +230,8 @@ class Gate:
             self.check()
             raise Silent("time ran out; give a longer timeout")
         self._silent[wait.subject] = task, wait
-        raise Silent(wait.describe(self._now()))
+        _, reason = self._deadline.why_over()
+        raise Silent(wait.describe(self._now()), reason=reason)
 
     def _now(self) -> float:
         assert self._parts.workers

@@ -7,7 +7,7 @@ import logging
 
 from computevol.engine.run import Run
 from computevol.engine.steps import ACTIONS, Action
-from computevol.model import Step, Veto, replace
+from computevol.model import Reason, Step, Veto, replace
 from computevol.model.errors import Busy, ComputeVolError, Unavailable, Waiting
 from computevol.policy import planner, retries
 from computevol.policy.outcome import Ending
@@ -98,7 +98,8 @@ def _try_again(
     stopped = job.deadline.is_over() and not job.gate.undoing
     cancelled = stopped and job.deadline.cancelled.is_set()
     if cancelled and retries.is_undone_if_cancelled(mapping, job.operation):
-        job.gate.undoing, error = True, Unavailable("the swap was cancelled")
+        job.gate.undoing = True
+        error = Unavailable("the swap was cancelled", reason=Reason.CANCELLED)
         run.seen = replace(run.seen, failed=step, failed_for_good=True)
     else:
         run.seen = retries.failed(

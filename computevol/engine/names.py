@@ -8,6 +8,7 @@ from functools import partial
 
 from computevol.engine import gather
 from computevol.engine.job import Job
+from computevol.model import Reason
 from computevol.model.errors import ComputeVolError, NotFound
 from computevol.policy.explanation import subjects
 from computevol.policy.explanation.subjects import Subject
@@ -27,7 +28,8 @@ def instance(job: Job) -> str:
         of_nova = ", or of a server of Nova's" if job.parts.nova else ""
         raise NotFound(
             f"{name!r} is neither a UUID nor the name of a domain on "
-            f"{job.parts.host_name}{of_nova}; give the instance's UUID"
+            f"{job.parts.host_name}{of_nova}; give the instance's UUID",
+            reason=Reason.INSTANCE_NOT_FOUND,
         )
     return found.instance_id
 

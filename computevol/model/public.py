@@ -9,7 +9,7 @@ from typing import Any
 
 from computevol.model import limits
 from computevol.model.errors import ComputeVolError, InvalidRequest
-from computevol.model.words import Goal, Outcome, Remedy, State
+from computevol.model.words import Goal, Outcome, Reason, Remedy, State
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +127,7 @@ class Result:
 class Pending(ComputeVolError):
     """The request is recorded. The same call, or ``recover``, goes on."""
 
+    reason = Reason.PENDING
     retryable = True
 
     #: Where the request stands.

@@ -65,6 +65,40 @@ class Outcome(Word):
     PLANNED = "planned"
 
 
+class Reason(Word):
+    """Why a request failed. Later releases may add values."""
+
+    ERROR = "error"
+    PENDING = "pending"
+    INVALID_REQUEST = "invalid-request"
+
+    CONFIGURATION = "configuration"
+    UNAUTHENTICATED = "unauthenticated"
+    FORBIDDEN = "forbidden"
+
+    NOT_FOUND = "not-found"
+    INSTANCE_NOT_FOUND = "instance-not-found"
+    VOLUME_NOT_FOUND = "volume-not-found"
+    NOT_ATTACHED = "not-attached"
+    ATTACHMENT_NOT_FOUND = "attachment-not-found"
+
+    CONFLICT = "conflict"
+    OVER_QUOTA = "over-quota"
+    VOLUME_NOT_AVAILABLE = "volume-not-available"
+    DEVICE_IN_USE = "device-in-use"
+    NO_FREE_SLOT = "no-free-slot"
+    ZONE_MISMATCH = "zone-mismatch"
+    ROOT_DISK = "root-disk"
+    INSTANCE_STATE = "instance-state"
+    INSTANCE_BUSY = "instance-busy"
+    UNSUPPORTED = "unsupported"
+
+    UNAVAILABLE = "unavailable"
+    LOCKED = "locked"
+    TIMED_OUT = "timed-out"
+    CANCELLED = "cancelled"
+
+
 class Remedy(Word):
     """What repair does about a finding."""
 

@@ -13,6 +13,7 @@ from computevol.model import (
     Mapping,
     Observation,
     OnHost,
+    Reason,
     State,
     Swap,
     UnansweredCreate,
@@ -119,7 +120,8 @@ def given_up(mapping: Mapping, seen: Observation) -> Change:
 def refresh_called_off(mapping: Mapping, seen: Observation) -> Change:
     problem = Conflict(
         "the guest was started during the refresh, and keeps its old "
-        "connection; stop it, and refresh again"
+        "connection; stop it, and refresh again",
+        reason=Reason.INSTANCE_STATE,
     )
     request = replace(mapping.request, refresh=False, fence=None)
     mapping = replace(mapping, state=State.ATTACHING, request=request)

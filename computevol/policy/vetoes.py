@@ -12,6 +12,7 @@ from computevol.model import (
     Migration,
     Neighbours,
     Observation,
+    Reason,
     Step,
     TimedOutCall,
     Veto,
@@ -29,7 +30,8 @@ def forbidden() -> Veto:
     error = Conflict(
         "Cinder refused this request to its caller, so it is not finished "
         "with the service's credentials; make the request again with rights "
-        "that suffice, or attach the volume again"
+        "that suffice, or attach the volume again",
+        reason=Reason.FORBIDDEN,
     )
     return Veto(Step.REFUSE_FORBIDDEN, error)
 
@@ -45,7 +47,8 @@ def attachment_lost() -> Veto:
 def volume_deleted(mapping: Mapping) -> NotFound:
     return NotFound(
         f"Cinder has no volume {mapping.volume_id}, so it has been deleted; "
-        "run volume-detach to clean up"
+        "run volume-detach to clean up",
+        reason=Reason.VOLUME_NOT_FOUND,
     )
 
 
@@ -73,7 +76,8 @@ def attached_elsewhere(mapping: Mapping, seen: Observation) -> Veto | None:
     error = Conflict(
         f"the instance has this volume on {other.host or 'another host'} "
         f"(attachment {other.id}); detach it there, or pass moving_from if "
-        "the instance is moving"
+        "the instance is moving",
+        reason=Reason.VOLUME_NOT_AVAILABLE,
     )
     return Veto(Step.REFUSE_ELSEWHERE, error)
 
@@ -174,7 +178,8 @@ def guest_cannot_take(mapping: Mapping, guest: GuestView) -> Veto | None:
     if domain is None:
         error = NotFound(
             f"there is no domain {mapping.instance_id} on this host; define "
-            "it, or run volume-detach"
+            "it, or run volume-detach",
+            reason=Reason.INSTANCE_NOT_FOUND,
         )
         return Veto(Step.REFUSE_GUEST, error) if wanted else None
     if foreign := guest.foreign_disk:
@@ -210,7 +215,8 @@ def cannot_unplug(disk: Disk) -> Veto | None:
         return None
     error = Conflict(
         f"the guest's disk {disk.target} is on the {disk.bus} bus, from which "
-        "QEMU unplugs nothing while it runs; stop the guest first"
+        "QEMU unplugs nothing while it runs; stop the guest first",
+        reason=Reason.INSTANCE_STATE,
     )
     return Veto(Step.AWAIT_GUEST, error)
 

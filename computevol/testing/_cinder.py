@@ -8,7 +8,7 @@ import datetime
 import math
 from collections.abc import Callable, Iterator
 
-from computevol.model import ConnectionInfo
+from computevol.model import ConnectionInfo, Reason
 from computevol.model.errors import (
     Conflict,
     InvalidRequest,
@@ -205,7 +205,10 @@ class FakeCinder:
 
     def _volume(self, volume_id: str) -> VolumeRecord:
         if volume_id not in self._volumes:
-            raise NotFound(f"Cinder has no volume {volume_id}; check the id")
+            raise NotFound(
+                f"Cinder has no volume {volume_id}; check the id",
+                reason=Reason.VOLUME_NOT_FOUND,
+            )
         return self._volumes[volume_id]
 
     def _attachment(self, attachment_id: str) -> FakeAttachment:

@@ -11,6 +11,7 @@ from computevol.model import (
     Encryption,
     NewVolume,
     Project,
+    Reason,
     Volume,
 )
 from computevol.model.errors import (
@@ -323,5 +324,8 @@ def _must_be_able_to_see(project: Project | None) -> None:
 class FakeKeys:
     def passphrase(self, call: Call, encryption: Encryption) -> bytes:
         if encryption.provider != "luks":
-            raise Conflict(f"QEMU cannot decrypt {encryption.provider}")
+            raise Conflict(
+                f"QEMU cannot decrypt {encryption.provider}",
+                reason=Reason.UNSUPPORTED,
+            )
         return encryption.key_id.encode().hex().encode()

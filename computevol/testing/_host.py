@@ -14,6 +14,7 @@ from computevol.model import (
     Encryption,
     HostPaths,
     Location,
+    Reason,
     Source,
 )
 from computevol.model.errors import Conflict, Unavailable
@@ -89,7 +90,8 @@ class Kernel:
         protocol, data = connection.protocol, connection.data
         if protocol not in PROTOCOLS:
             raise Conflict(
-                f"volumes of the type {protocol!r} cannot be attached"
+                f"volumes of the type {protocol!r} cannot be attached",
+                reason=Reason.UNSUPPORTED,
             )
         try:
             if protocol in BLOCK:

@@ -15,6 +15,7 @@ from keystoneauth1.adapter import Adapter, LegacyJsonAdapter
 from keystoneauth1.plugin import AUTH_INTERFACE
 from keystoneauth1.service_token import ServiceTokenAuthWrapper
 
+from computevol.model import Reason
 from computevol.model.errors import ConfigurationError, Unsent
 from computevol.ports import Call
 
@@ -194,7 +195,8 @@ def _users_token() -> Iterator[None]:
         yield
     except (keystone.NotFound, keystone.Unauthorized):
         raise ConfigurationError(
-            "Keystone refuses the caller's token or password; log in again"
+            "Keystone refuses the caller's token or password; log in again",
+            reason=Reason.UNAUTHENTICATED,
         ) from None
 
 

@@ -13,6 +13,7 @@ from keystoneauth1 import exceptions as keystone
 from oslo_utils import strutils
 
 from computevol.adapters.cinder.credentials import Credentials, Identity
+from computevol.model import Reason
 from computevol.model.errors import (
     UNTIL_DEADLINE,
     ComputeVolError,
@@ -190,7 +191,11 @@ def _refusal(
     if request_id := reply.headers.get("x-openstack-request-id"):
         said += f" ({request_id[:60]})"
     if status == 404 and name == "itemNotFound" and _MISSING.match(text):
-        return NotFound(f"{text} in Cinder; check the id, and the project")
+        of_volume = not text.startswith("Volume attachment")
+        return NotFound(
+            f"{text} in Cinder; check the id, and the project",
+            reason=Reason.VOLUME_NOT_FOUND if of_volume else None,
+        )
     if status == 404 and text and reply.url.endswith("/volumes"):
         return Conflict(said)  # a new volume's snapshot or type is missing
     if status == 404 or status < 400:
@@ -215,6 +220,11 @@ def _refusal(
         )
     if status >= 500:
         return Unavailable(f"{said}; Cinder's log says why")
+    if status == 413 and name == "overLimit":
+        return Conflict(
+            f"{said}; free some of the project's quota, or raise it",
+            reason=Reason.OVER_QUOTA,
+        )
     if "to reserve" in text or "can not be created" in text:
         return Refused(f"{said}; audit --volume shows what holds the volume")
     return Forbidden(said) if status == 403 else Conflict(said)

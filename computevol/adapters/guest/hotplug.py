@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import libvirt
 
+from computevol.model import Reason
 from computevol.model.errors import Conflict
 
 LOG = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def attach(domain: Any, disk_xml: str, bus: str) -> None:
         if unplaced and not _has_free_slot(domain):
             raise Conflict(
                 f"the domain has no free PCI slot ({error}); use the scsi "
-                "bus, or give the domain more PCIe root ports"
+                "bus, or give the domain more PCIe root ports",
+                reason=Reason.NO_FREE_SLOT,
             ) from None
         raise
 

@@ -24,6 +24,7 @@ from computevol.model import (
     Encryption,
     HostPaths,
     Location,
+    Reason,
 )
 from computevol.model.errors import Conflict, Unavailable
 
@@ -75,7 +76,8 @@ class BrickHost:
         if driver is None:
             raise Conflict(
                 f"volumes of the type {connection.protocol!r} cannot be "
-                f"attached; use one of {', '.join(sorted(self._drivers))}"
+                f"attached; use one of {', '.join(sorted(self._drivers))}",
+                reason=Reason.UNSUPPORTED,
             )
         with translated("read the connection info", connection.data):
             try:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from computevol.adapters.host.disks import BRICK_LINK, BY_ID, WWID_LINKS, Disks
 from computevol.adapters.host.driver import Details, Driver
-from computevol.model import Device, HostPaths, Source
+from computevol.model import Device, HostPaths, Reason, Source
 from computevol.model.errors import Conflict, Unavailable
 
 #: What a connect recorded; empty if it was cut short.
@@ -178,7 +178,8 @@ class Block(Driver):
         if self._decrypting(data, found):
             raise Conflict(
                 "the host decrypts it with dm-crypt, which only Nova resizes; "
-                "hard-reboot the server"
+                "hard-reboot the server",
+                reason=Reason.UNSUPPORTED,
             )
         self.rescan(data, record, found)
         return self.disks.size(found.top[0])

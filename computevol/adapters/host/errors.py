@@ -13,6 +13,7 @@ from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     Unavailable,
+    reworded,
 )
 
 _SECRET = re.compile(r"passw|secret(?!_uuid|_type)|token|keyring|_key$", re.I)
@@ -45,8 +46,8 @@ def translated(doing: str, data: Any = None) -> Iterator[None]:
     try:
         yield
     except ComputeVolError as error:
-        raise type(error)(
-            f"cannot {doing}: {mask(str(error), data)}"
+        raise reworded(
+            error, f"cannot {doing}: {mask(str(error), data)}"
         ) from None
     except PermissionError as error:
         raise ConfigurationError(

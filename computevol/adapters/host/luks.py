@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 
 from computevol.adapters.host.brick import Brick
-from computevol.model import Encryption
+from computevol.model import Encryption, Reason
 from computevol.model.errors import Conflict, Unavailable
 
 _HEADER = 2 * 1024**2
@@ -84,7 +84,8 @@ def _options(encryption: Encryption) -> str:
     if match is None:
         raise Conflict(
             f"QEMU cannot format with the cipher {encryption.cipher!r}; use "
-            "a volume type with one like aes-xts-plain64"
+            "a volume type with one like aes-xts-plain64",
+            reason=Reason.UNSUPPORTED,
         )
     name, mode, vector, digest = match.groups()
     keys = 2 if mode == "xts" else 1

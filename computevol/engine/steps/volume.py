@@ -15,7 +15,7 @@ from computevol.model import (
     TimedOutCall,
     replace,
 )
-from computevol.model.errors import Conflict, NotFound
+from computevol.model.errors import Conflict, NotFound, reworded
 from computevol.policy import disks, transitions
 from computevol.policy.transitions import Change
 
@@ -82,9 +82,10 @@ class DeleteVolume(Action):
         try:
             run.cinder.delete_volume(run.call, run.mapping.volume_id)
         except Conflict as error:
-            raise type(error)(
+            raise reworded(
+                error,
                 f"the volume is released, but not deleted: {error}; remove "
-                "what holds it, or keep it with volume-detach --forget"
+                "what holds it, or keep it with volume-detach --forget",
             ) from error
 
     def rehearse(self, run: Run) -> None:

@@ -16,6 +16,7 @@ from computevol.model import (
     Observation,
     Origin,
     Project,
+    Reason,
     Request,
     State,
     UnansweredCreate,
@@ -96,7 +97,8 @@ def check_instance(
     if evidence.domain is None and asked.goal is Goal.ATTACHED:
         raise NotFound(
             f"there is no domain {blank.instance_id} on {blank.host}; "
-            "check the id, and the host"
+            "check the id, and the host",
+            reason=Reason.INSTANCE_NOT_FOUND,
         )
     nova.refuse_if_novas("attach", blank, evidence.domain, evidence.instance)
     common.refuse_mid_swap(blank.volume_id, evidence.siblings)
@@ -108,7 +110,8 @@ def check_zone(volume: Volume, required: str | None) -> None:
         raise Conflict(
             f"the volume is in availability zone {volume.zone} and the "
             f"instance in {required}; use a volume of the instance's zone, or "
-            "set [cinder] cross_az_attach"
+            "set [cinder] cross_az_attach",
+            reason=Reason.ZONE_MISMATCH,
         )
 
 
@@ -132,12 +135,14 @@ def check_holders(
         elif not own and not mapping.volume.multiattach:
             raise Conflict(
                 f"instance {other.instance_id} on {other.host} has this "
-                "volume, which is not multiattach; detach it there first"
+                "volume, which is not multiattach; detach it there first",
+                reason=Reason.VOLUME_NOT_AVAILABLE,
             )
         elif own and other.host not in (mapping.host, moving_from):
             raise Conflict(
                 f"the instance has this volume on {other.host}; detach it "
-                "there, or pass moving_from if the instance is moving"
+                "there, or pass moving_from if the instance is moving",
+                reason=Reason.VOLUME_NOT_AVAILABLE,
             )
 
 

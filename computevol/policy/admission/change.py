@@ -11,6 +11,7 @@ from computevol.model import (
     Mapping,
     NovaInstance,
     Outcome,
+    Reason,
     State,
     replace,
 )
@@ -92,7 +93,10 @@ def novas_to_refresh(
     if not found:
         raise common.no_mapping(blank)
     if any(each.volume_id == blank.volume_id for each in siblings):
-        raise Conflict("its detach is not finished; run recover")
+        raise Conflict(
+            "its detach is not finished; run recover",
+            reason=Reason.INSTANCE_BUSY,
+        )
     return replace(found, uuid=blank.uuid)
 
 
@@ -113,7 +117,10 @@ def fencing(
 
 def check_shut_off(domain: Domain | None) -> None:
     if domain and (domain.running or domain.suspended):
-        raise Conflict("the guest is not shut off; stop it first")
+        raise Conflict(
+            "the guest is not shut off; stop it first",
+            reason=Reason.INSTANCE_STATE,
+        )
 
 
 def adopt_for_refresh(mapping: Mapping, evidence: Evidence) -> Mapping:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from computevol.model import BlockDeviceMapping, Fence, Goal, Mapping
+from computevol.model import BlockDeviceMapping, Fence, Goal, Mapping, Reason
 from computevol.model.errors import Conflict, InvalidRequest, NotFound
 
 
@@ -28,7 +28,8 @@ def wanted(siblings: Iterable[Mapping], like: Mapping) -> Mapping | None:
 def no_mapping(like: Mapping) -> NotFound:
     return NotFound(
         f"instance {like.instance_id} does not have volume {like.volume_id} "
-        f"on {like.host}; volume-attachments lists what it has"
+        f"on {like.host}; volume-attachments lists what it has",
+        reason=Reason.NOT_ATTACHED,
     )
 
 
@@ -51,7 +52,8 @@ def refuse_mid_swap(
         if old == volume_id or (either and each.volume_id == volume_id):
             raise Conflict(
                 f"the swap of {old} to {each.volume_id} is not finished; run "
-                "recover to finish it, or detach the new volume to drop it"
+                "recover to finish it, or detach the new volume to drop it",
+                reason=Reason.INSTANCE_BUSY,
             )
 
 

@@ -13,6 +13,7 @@ from computevol.model import (
     GuestView,
     Mapping,
     Observation,
+    Reason,
     State,
     Step,
     replace,
@@ -90,11 +91,13 @@ def root_disk(*, of_nova: bool = False) -> Conflict:
     if of_nova:
         return Conflict(
             "this is the instance's root disk, without which Nova cannot "
-            "start it; run audit, or delete the instance through Nova"
+            "start it; run audit, or delete the instance through Nova",
+            reason=Reason.ROOT_DISK,
         )
     return Conflict(
         "this is the instance's root disk; remove the domain first, and then "
-        "run instance-teardown"
+        "run instance-teardown",
+        reason=Reason.ROOT_DISK,
     )
 
 
@@ -160,7 +163,8 @@ def check_undefined(domain: Domain | None) -> None:
     if domain is not None:
         raise Conflict(
             f"domain {domain.id} still exists on this host; destroy and "
-            "undefine it first"
+            "undefine it first",
+            reason=Reason.INSTANCE_STATE,
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from computevol.model import Domain, GuestView, Mapping, replace
+from computevol.model import Domain, GuestView, Mapping, Reason, replace
 from computevol.model.errors import Conflict
 from computevol.policy import naming
 from computevol.policy.admission import common
@@ -59,5 +59,6 @@ def chosen(
 def _name_in_use(name: str) -> Conflict:
     return Conflict(
         f"the instance already has a disk at {name}; choose another device "
-        "name, or leave it out"
+        "name, or leave it out",
+        reason=Reason.DEVICE_IN_USE,
     )

@@ -11,6 +11,7 @@ from computevol.model import (
     GuestView,
     Mapping,
     NovaInstance,
+    Reason,
     State,
     replace,
 )
@@ -64,17 +65,20 @@ def check_idle(instance: NovaInstance, domain: Domain | None) -> None:
     if why := instances.at_work(instance, domain):
         raise Conflict(
             f"Nova may be at work on the instance: {why}; try again when "
-            "that is over"
+            "that is over",
+            reason=Reason.INSTANCE_BUSY,
         )
     if state := instances.stuck_in(instance):
         raise Conflict(
             f"Nova has left the instance {state}; first run: "
-            + (instances.command_to_reset(instance) or f"audit {instance.id}")
+            + (instances.command_to_reset(instance) or f"audit {instance.id}"),
+            reason=Reason.INSTANCE_STATE,
         )
     if domain and any(each.mirror for each in domain.live):
         raise Conflict(
             "one of the instance's disks is being copied, for a swap that has "
-            f"stopped; first run repair {instance.id}"
+            f"stopped; first run repair {instance.id}",
+            reason=Reason.INSTANCE_BUSY,
         )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from computevol.model import Caller, Mapping, Project
+from computevol.model import Caller, Mapping, Project, Reason
 from computevol.model.errors import ConfigurationError, Unavailable
 
 _MEMBER = frozenset({"member", "_member_"})
@@ -42,13 +42,15 @@ def check(caller: Caller, project: Project | None) -> None:
             raise _unchecked("the volume's project is not known")
         raise ConfigurationError(
             "the caller's token is not of the volume's project; use the "
-            "owner's or an admin's"
+            "owner's or an admin's",
+            reason=Reason.FORBIDDEN,
         )
     if roles is None or roles & _MEMBER:
         return
     if "reader" in roles:
         raise ConfigurationError(
-            "the caller may only read; use a token with the 'member' role"
+            "the caller may only read; use a token with the 'member' role",
+            reason=Reason.FORBIDDEN,
         )
     if outage:
         raise _unchecked("only Cinder knows what the caller's roles allow")

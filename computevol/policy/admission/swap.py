@@ -12,6 +12,7 @@ from computevol.model import (
     InGuest,
     Mapping,
     Origin,
+    Reason,
     Request,
     State,
     Swap,
@@ -38,7 +39,8 @@ def begun(
     if new and old_id not in (new.swap.old_volume_id, new.volume.former_id):
         raise Conflict(
             f"the instance has volume {blank.volume_id} already; detach "
-            "it first"
+            "it first",
+            reason=Reason.VOLUME_NOT_AVAILABLE,
         )
     return new
 
@@ -47,7 +49,8 @@ def disk_to_copy(old: Mapping, guest: GuestView) -> Disk:
     if guest.live is None or old.state is not State.ATTACHED:
         raise Conflict(
             "a swap copies under a running guest that has the old volume; "
-            "start the guest, or finish the attach"
+            "start the guest, or finish the attach",
+            reason=Reason.INSTANCE_STATE,
         )
     return guest.live
 
@@ -55,23 +58,27 @@ def disk_to_copy(old: Mapping, guest: GuestView) -> Disk:
 def check_pair(disk: Disk, before: Volume, after: Volume) -> None:
     if before.encrypted or after.encrypted:
         raise Conflict(
-            "an encrypted volume cannot be swapped; detach it and retype it"
+            "an encrypted volume cannot be swapped; detach it and retype it",
+            reason=Reason.UNSUPPORTED,
         )
     if disk.read_only or after.read_only:
         raise Conflict(
-            "a read-only disk cannot be swapped; detach it, and attach a copy"
+            "a read-only disk cannot be swapped; detach it, and attach a copy",
+            reason=Reason.UNSUPPORTED,
         )
     if after.size != before.size:
         smaller = "new" if after.size < before.size else "old"
         raise Conflict(
             f"the old volume has {before.size} GiB and the new one "
             f"{after.size}, and libvirt copies only between equals; extend "
-            f"the {smaller} one first"
+            f"the {smaller} one first",
+            reason=Reason.UNSUPPORTED,
         )
     if before.multiattach != after.multiattach:
         raise Conflict(
             "a live disk cannot gain or lose multiattach; use a new volume "
-            "that is like the old one in this"
+            "that is like the old one in this",
+            reason=Reason.UNSUPPORTED,
         )
 
 
@@ -82,7 +89,8 @@ def check_no_sharers(old: Mapping, listed: Iterable[Attachment]) -> None:
             raise Conflict(
                 f"instance {other.instance_id} has volume {other.volume_id} "
                 "too, and the copy would miss or ruin what it does; "
-                "detach it there first"
+                "detach it there first",
+                reason=Reason.VOLUME_NOT_AVAILABLE,
             )
 
 
@@ -100,7 +108,8 @@ def check_old_attachments(
         # Cinder ends a migration by dropping them, and leaves their exports.
         raise Conflict(
             f"volume {old.volume_id} has another attachment, {others[0]}, "
-            "which the migration would cut off; detach that first"
+            "which the migration would cut off; detach that first",
+            reason=Reason.VOLUME_NOT_AVAILABLE,
         )
 
 

@@ -44,7 +44,7 @@ DETAILS = {"driver_volume_type": "iscsi", "data": {"auth_password": "chap"}}
 
 
 def ago(seconds):
-    when = datetime.datetime.now(datetime.UTC)
+    when = datetime.datetime.now(datetime.timezone.utc)
     return f"{when - datetime.timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S}"
 
 

@@ -1,5 +1,7 @@
 """Each way in which Nova strands a volume, and what that leaves."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 

@@ -350,7 +350,7 @@ class Server:
             self.cinder._complete(made)
             new.append(self.cinder._attachment(made))
         yield
-        for row, held in zip(rows, new, strict=True):
+        for row, held in zip(rows, new):
             spec = self._spec(there, held.connection, held.volume_id, "")
             (drive,) = self._drives(guest._live, row)
             copy = there._hypervisor.written(drive.element)

@@ -1,5 +1,7 @@
 """An operator who runs the first command that is printed, and audits again."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
 import traceback

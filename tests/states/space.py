@@ -4,6 +4,8 @@ A state is of one instance and one volume. ``home`` is the host on which Nova
 has the instance, or last had it, and ``away`` is the other.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 import random
@@ -260,10 +262,7 @@ def _has_another_name(s):
 def _product(**varied):
     """Of these values; of all of its values, for a dimension given ``...``."""
     axes = [DIMENSIONS[k] if v is ... else v for k, v in varied.items()]
-    return [
-        dict(zip(varied, values, strict=True))
-        for values in itertools.product(*axes)
-    ]
+    return [dict(zip(varied, values)) for values in itertools.product(*axes)]
 
 
 _RECORDS = _product(row=DIMENSIONS["row"][:-1], attachments=...)

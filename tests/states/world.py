@@ -80,7 +80,7 @@ class World:
         self.cloud = cloud = FakeCloud(shared_store=False)
         self.cinder, self.database = cloud.cinder, Database()
         names = "ab" if state.on == "a" else "ba"
-        self.sides = dict(zip(SIDES, map(cloud.host, names), strict=True))
+        self.sides = dict(zip(SIDES, map(cloud.host, names)))
         self.dead = self.sides.get(state.dead)
         self.hosts = {
             name: cloud.host(name)

@@ -86,7 +86,7 @@ def test_a_stopped_guest_keeps_the_share_mounted(cloud, fake_manager):
     """LP 1421550."""
     guests = cloud.define_guest(), cloud.boot_guest()
     volumes = [cloud.create_volume(protocol="nfs") for _ in guests]
-    for guest, volume in zip(guests, volumes, strict=True):
+    for guest, volume in zip(guests, volumes):
         fake_manager.attach(guest.id, volume)
     cloud.manager().detach(guests[1].id, volumes[1])
     assert cloud.host().mounted

@@ -79,6 +79,11 @@ def never_started(instance: NovaInstance) -> bool:
     return instance.vm_state == "error" and not instance.launched
 
 
+def is_offloaded(instance: NovaInstance) -> bool:
+    """It lives on with no host, and so needs a reservation."""
+    return not (instance.host or instance.deleted or never_started(instance))
+
+
 def rebuild_failed(instance: NovaInstance) -> bool:
     """A rebuild takes the disks out of the domain, and deletes a local one."""
     return (

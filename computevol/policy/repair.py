@@ -299,7 +299,7 @@ def rebuild(mapping: Mapping, evidence: Evidence) -> Mapping:
     swap = Swap(migrating_volume_id=old_id)
     # The row gets Cinder's size, so the guest must get it too.
     row = evidence.instance and evidence.instance.mapping_of(mapping.volume_id)
-    grown = bool(row and row.volume.size not in (None, mapping.volume.size))
+    grown = bool(row and row.volume.size != mapping.volume.size)
     request = replace(mapping.request, extend=grown and not any_disk)
     return restore(
         replace(

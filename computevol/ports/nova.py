@@ -50,7 +50,8 @@ class Nova(Protocol):
         """None if Nova has never had it."""
 
     def instances(self, host: str | None) -> Iterator[NovaInstance]:
-        """Those of one host, or of the cell, page by page."""
+        """Those of one host, or of the cell, page by page. A deleted one is
+        among them only if it still has a row for a volume."""
 
     def by_id(self, ids: Sequence[str]) -> Iterator[NovaInstance]:
         """Those that it has, deleted ones too."""

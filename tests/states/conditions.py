@@ -7,6 +7,7 @@ Each function gives None if its condition does not hold, and otherwise the open
 disks that the operator gives up by following the advice.
 """
 
+import dataclasses
 import re
 
 from tests.states.agreement import home_of
@@ -14,18 +15,29 @@ from tests.states.harm import Failure, open_disks
 
 
 def weigh(world, finding):
-    condition = finding.message.partition("only if ")[2].partition(". Risk")[0]
-    command = finding.next_command
+    said = finding.message.partition(". Risk")[0].partition("; otherwise")[0]
+    condition, command = said.partition("only if ")[2], finding.next_command
+    if "server delete" in command and world.server["task_state"] == "deleting":
+        return open_disks(world)  # the owner has asked for that already
     if not condition:
         if "--dry-run" in command or command.startswith("echo "):
             raise Failure(f"a dry run with no condition: {finding.name}")
-        # The owner has asked for the delete already.
-        asked = world.server["task_state"] == "deleting"
-        return open_disks(world) if asked and "delete" in command else set()
+        return set()
     for pattern, judge in _CONDITIONS.items():
         if found := re.search(pattern, condition):
             return judge(world, finding, *found.groups())
     raise Failure(f"a condition that the operator cannot judge: {condition}")
+
+
+def otherwise(world, finding):
+    """The finding with its second command, and what that gives up."""
+    if found := re.search(r"otherwise run: (.*)\. Risk", finding.message):
+        stray = "--here-only" in found[1]
+        return (
+            dataclasses.replace(finding, next_command=found[1]),
+            _open_on(world, finding.host) if stray else set(),
+        )
+    return finding, None
 
 
 def _if(holds):
@@ -55,6 +67,8 @@ def _open_on(world, host):
 def _is_to_lose_the_disk(world, finding):
     storage = _storage(world, finding.volume_id)
     lost = {(finding.host, storage)} & open_disks(world)
+    if storage is world.old and _has_switched(world) and not home_of(world):
+        return _open_on(world, finding.host) & {(finding.host, world.new)}
     # A swapped disk stands in the old volume's row.
     ids = [each.id for each in (storage, world.old) if storage is world.new]
     rows = [row["volume_id"] for row in world.rows()]

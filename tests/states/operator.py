@@ -73,6 +73,7 @@ class Operator:
         self._followed = []
         #: The commands that have changed nothing since the last that did.
         self._futile = set()
+        self._waited = False
 
     def mend(self):
         while chosen := self._choose():
@@ -98,11 +99,19 @@ class Operator:
             for each in findings:
                 if _in_earnest(each) not in self._futile:
                     may_lose = conditions.weigh(self.world, each)
+                    if may_lose is None:
+                        each, may_lose = conditions.otherwise(self.world, each)
                     if may_lose is not None:
-                        return each, may_lose
+                        if _in_earnest(each) not in self._futile:
+                            return each, may_lose
         if seen:
             left = sorted({each.name for each in seen})
             raise Failure(f"dead end: {', '.join(left)}")
+        if "V: a retype has not ended" in wrong and not self._waited:
+            # Cinder copies a volume that nobody has, and is given the time.
+            self._waited = True
+            self.world.cloud.clock.advance(86400)
+            return self._choose()
         if wrong:
             raise Failure(f"silent, though {wrong[0]}")
         return None

@@ -246,6 +246,15 @@ def impossible(state):
     return None
 
 
+def is_unknowable(s):
+    """Whether no place says which volume the guest was switched to: a block
+    device's path does not, and its attachment is gone."""
+    switched = any(s.guest(side).saved != "old" for side in s.swapping)
+    switched &= not any(s.guest(side).mirror for side in s.swapping)
+    unnamed = s.protocol != "rbd" and s.status != "retyping"
+    return switched and unnamed and s.target == "unattached"
+
+
 def _has_another_name(s):
     """Whether a value says nothing that the healthy one would not."""
     return (
@@ -355,7 +364,9 @@ def _drawn(seed):
 
 
 def is_listed(state):
-    return not (impossible(state) or _has_another_name(state))
+    return not (
+        impossible(state) or _has_another_name(state) or is_unknowable(state)
+    )
 
 
 def states(drawn=300, seed=0):

@@ -206,6 +206,14 @@ class _Builder:
                 created_at=LATER,
                 deleted=0,
             )
+            if kind == "live-migration" and all(map(state.runs, SIDES)):
+                # A migration leaves one guest. Somebody has started the other.
+                self.database.insert(
+                    "instance_actions",
+                    instance_uuid=world.instance,
+                    action="reboot",
+                    start_time="2020-01-03 00:00:00",
+                )
         if state.action != "none":
             self.database.insert(
                 "instance_actions",

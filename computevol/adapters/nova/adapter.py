@@ -66,13 +66,19 @@ class NovaTables:
             yield from self._page(ids[start : start + _PAGE])
 
     def instances(self, host: str | None) -> Iterator[NovaInstance]:
-        column = self._tables.instances.c
-        query = sa.select(column.uuid).where(column.deleted == 0)
+        column, row = self._tables.instances.c, self._tables.mappings.c
+        has_row = sa.exists().where(
+            row.instance_uuid == column.uuid, row.deleted == 0
+        )
+        query = sa.select(column.uuid).where((column.deleted == 0) | has_row)
         if host is not None:
             query = query.where(column.host == host)
         for each in self.by_id([uuid for (uuid,) in self._all(query)]):
             # MariaDB compares names without regard to case.
-            if not each.deleted and host in (None, each.host):
+            if (each.mappings or not each.deleted) and host in (
+                None,
+                each.host,
+            ):
                 yield each
 
     def holders(self, volume_ids: Sequence[str]) -> list[str]:

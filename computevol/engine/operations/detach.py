@@ -28,7 +28,9 @@ def detach(asked: DetachRequest, job: Job) -> Report:
     siblings = common.lock_and_authorize(job)
     shared.refuse_mid_swap(job.volume_id, siblings, either=False)
     if leftovers.are_meant(asked, job, siblings):
-        return leftovers.clear(job, from_running=asked.here_only)
+        return leftovers.clear(
+            job, from_running=asked.here_only, fenced=asked.fenced
+        )
     meant = admission.meant(asked, job.volume_id, siblings)
     ends, replaced = [], False
     for stored in meant:

@@ -23,14 +23,21 @@ def are_meant(
     named = asked.attachment_id
     if asked.here_only or named is None:
         return asked.here_only
-    if not nova.is_away(gather.instance(job), job.parts.host_name):
+    instance = gather.instance(job)
+    if not (instance and nova.is_away(instance, job.parts.host_name)):
         return False
-    begun = (i for m in siblings if m.adopted for i in m.attachment_ids)
+    begun = [i for m in siblings if m.adopted for i in m.attachment_ids]
+    if asked.fenced:
+        return leftovers.needs_reservation(
+            instance, job.volume_id, named, begun
+        )
     here = (each.id for each in gather.attached_here(job) or ())
-    return not asked.fenced and (named in begun or named in here)
+    return named in begun or named in here
 
 
-def clear(job: Job, *, from_running: bool = False) -> Report:
+def clear(
+    job: Job, *, from_running: bool = False, fenced: str | None = None
+) -> Report:
     domain, mapping = gather.domain(job), job.blank()
     instance = common.consult_nova(job, domain, on_any_host=True)
     evidence = Evidence(domain, instance, gather.siblings(job))
@@ -41,13 +48,13 @@ def clear(job: Job, *, from_running: bool = False) -> Report:
                 return leftovers.cleared(loop.go(run), instance)
     job.lock_export(job.volume_id)
     try:
-        mapping, evidence = gather.of_volume(job, mapping, evidence)
+        mapping, evidence = gather.of_volume(job, mapping, evidence, fenced)
     except NotFound as error:
         evidence = replace(evidence, trouble=error)
     evidence = replace(evidence, everywhere=gather.everywhere(job))
     evidence = gather.for_adoption(job, mapping, evidence)
     first, found = leftovers.to_clear(
-        mapping, evidence, from_running=from_running
+        mapping, evidence, from_running=from_running, fenced=fenced
     )
     if first and not job.dry_run:
         corrections.make(job, first)

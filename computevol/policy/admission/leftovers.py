@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from computevol.model import (
     Evidence,
+    Fence,
     Goal,
     InCinder,
     Mapping,
@@ -15,7 +18,7 @@ from computevol.model import (
 )
 from computevol.model.corrections import SaveRow
 from computevol.model.errors import Conflict
-from computevol.policy import adoption, attachments, outcome
+from computevol.policy import adoption, attachments, instances, outcome
 from computevol.policy.admission import nova
 from computevol.policy.outcome import Ending, Report
 
@@ -29,8 +32,22 @@ def check(blank: Mapping, instance: NovaInstance | None) -> NovaInstance:
     return instance
 
 
+def needs_reservation(
+    instance: NovaInstance, volume_id: str, named: str, begun: Sequence[str]
+) -> bool:
+    """Whether that attachment is all that holds a shelved instance's volume.
+    ``begun`` are those that an earlier request of ours has taken on."""
+    row = instance.mapping_of(volume_id)
+    held = (*(row.attachment_ids if row else ()), *begun)
+    return instances.is_offloaded(instance) and named in held
+
+
 def to_clear(
-    mapping: Mapping, evidence: Evidence, *, from_running: bool
+    mapping: Mapping,
+    evidence: Evidence,
+    *,
+    from_running: bool,
+    fenced: str | None = None,
 ) -> tuple[SaveRow | None, Mapping | None]:
     """What comes first, if Nova's row can name its own host's attachment; and
     the mapping that clears this host, unless there is nothing to do."""
@@ -60,7 +77,8 @@ def to_clear(
     row = instance.mapping_of(mapping.volume_id)
     named = [a for a in mine if row and a.id in row.attachment_ids]
     gone = adoption.holding(mapping, here) if here or found.disk else None
-    if row is None or not all(each.here for each in named):
+    dead = [each for each in mine if fenced and each.host == fenced]
+    if row is None or not all(a.here or a in dead for a in named):
         return None, gone
     if (gone or from_running) and instance.host and not named:
         return None, gone  # its own host makes the attachment again
@@ -72,6 +90,9 @@ def to_clear(
                 replace(row, cinder=InCinder(each.id), on_host=own)
             ), gone
     bare = [each for each in mine if not each.connected]
+    if fenced:
+        fence = Fence(fenced, tuple(each.id for each in dead))
+        request = replace(request, moving_from=fenced, fence=fence)
     return None, replace(
         adoption.holding(mapping, bare + here).with_export_in_doubt(False),
         goal=Goal.RESERVED,

@@ -113,7 +113,9 @@ def revisit(
         return None
     if now and not instance.deleted:
         clearing = mapping.goal is Goal.RESERVED
-        expected = mapping.request.moving_from == instance.host
+        expected = mapping.request.moving_from == instance.host or (
+            clearing and instance.host is None
+        )
         if not expected or (clearing and detaching):
             refuse_if_away(mapping, instance)
     elif (mapping.nova or instance.deleted) and mapping.goal is not Goal.GONE:

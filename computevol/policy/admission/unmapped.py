@@ -145,6 +145,8 @@ def _is_current(named: str, mapping: Mapping, evidence: Evidence) -> bool:
     newer = mapping.nova or common.current(evidence.everywhere, mapping)
     free = _free(mapping, evidence)
     in_use = [each for each in free if each.connected] or free
+    if evidence.domain:  # its disk is not another host's attachment's
+        in_use = [each for each in in_use if each.here is not False]
     return not newer and any(each.id == named for each in in_use)
 
 

@@ -6,7 +6,7 @@ import shlex
 
 from computevol.model import Attachment, Remedy, replace
 from computevol.model.corrections import Correction
-from computevol.policy import statuses
+from computevol.policy import instances, statuses
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.problem import Problem
 from computevol.policy.identity import bears
@@ -64,6 +64,8 @@ def restore(
     pair: Pair, detail: str = "", remedy: Remedy = Remedy.RESTORE
 ) -> Problem:
     """Cinder makes no attachment while the volume's status is wrong."""
+    if remedy is Remedy.RESTORE and pair.reads_unknown_device:
+        return stop(pair, detail)
     volume, listed = pair.volume, pair.all_attachments
     if not (volume and pair.wrong_status):
         return Problem(detail, remedy)
@@ -102,11 +104,12 @@ def other_host(pair: Pair, attachment: Attachment) -> Problem:
             f"--volume {pair.volume_id}",
             host=host or "the host that has it",
         )
-    if not (row and attachment.id in row.attachment_ids):
+    offloaded = pair.instance and instances.is_offloaded(pair.instance)
+    if offloaded or not (row and attachment.id in row.attachment_ids):
         return detach_fenced(pair, host, "--attachment", attachment.id)
     if pair.guest.uses:
         return stop(pair, f"its attachment is on {host}, which is forced down")
-    if not pair.host_is_up:
+    if pair.instance_deleted or not pair.host_is_up:
         return detach_fenced(pair, host)
     return Problem(
         f"its attachment is on {host}, which is forced down",

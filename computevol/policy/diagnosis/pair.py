@@ -11,6 +11,7 @@ from computevol.model import (
     Disk,
     Domain,
     GuestView,
+    Location,
     Mapping,
     NovaInstance,
     Snapshot,
@@ -240,6 +241,29 @@ class Pair:
             if each and each.here and paths & host.at(each.connection).paths:
                 return each
         return None
+
+    @property
+    def reads_unknown_device(self) -> bool:
+        """Whether Nova's running guest has the disk on a block device to
+        which neither its row nor an attachment leads."""
+        disk, row, host = self.guest.live, self.row, self.snapshot.host
+        if not (self.from_nova and row and disk and disk.kind == "block"):
+            return False
+        infos = [row.on_host.connection]
+        infos += [each.connection for each in self.attachments if each.here]
+        known = [
+            each
+            for each in filter(None, infos)
+            if isinstance(host.locations.get(each.key), Location)
+        ]
+        path = host.resolve(disk.source)
+        return bool(known) and all(path not in host.at(i).paths for i in known)
+
+    @property
+    def is_copying(self) -> bool:
+        return (
+            any(d.mirror for d in self.domain.live) if self.domain else False
+        )
 
     @property
     def unowned_attachments(self) -> list[Attachment]:

@@ -135,7 +135,9 @@ class Pairs(Index):
     def _add_pivots_of_lost_domains(self) -> None:
         """Nova completes the new attachment only after the pivot."""
         for old in [
-            p for p in self.all.values() if p.from_nova and not p.domain
+            p
+            for p in self.all.values()
+            if p.from_nova and not (p.domain or p.instance_deleted)
         ]:
             for new in old.siblings:
                 done = any(

@@ -33,6 +33,8 @@ class Problem:
     #: printed in a form that changes nothing, and repair acts only when the
     #: finding is confirmed.
     only_if: str = ""
+    #: What to run if that does not hold, and no other finding will say.
+    otherwise: str = ""
     #: Where the command is to run, if not on the instance's host.
     host: str | None = None
     #: It needs no host.

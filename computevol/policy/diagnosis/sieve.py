@@ -46,7 +46,8 @@ def _is_calm(instance: NovaInstance) -> bool:
     return not instance.failed_attaches and (
         not instance.mappings
         or not (
-            instances.at_work(instance, None)
+            instance.deleted
+            or instances.at_work(instance, None)
             or instances.stuck_in(instance)
             or instances.open_migrations(instance)
             or instances.never_started(instance)

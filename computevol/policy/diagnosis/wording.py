@@ -43,6 +43,8 @@ def finding(
     elif problem.only_if:
         command = f"echo {command}"
         said.append(f"leave out echo only if {problem.only_if}")
+    if problem.only_if and problem.otherwise:
+        said.append(f"otherwise run: {problem.otherwise}")
     if kind.risk == "unknown":
         said = [problem.detail]
     unknown = dict.fromkeys(snapshot.unread, "unknown")

@@ -26,6 +26,11 @@ KINDS = Table()
 )
 def device_gone(pair: Pair) -> Problem | None:
     mapping, host = pair.local_mapping, pair.snapshot.host
+    if mapping and pair.reads_unknown_device:
+        return advice.stop(
+            pair,
+            "if a swap has failed, its new volume may have the latest data",
+        )
     device = mapping and mapping.on_host.device
     if not (mapping and device and mapping.on_host.has_connect):
         return None

@@ -76,8 +76,13 @@ def guest_moved(pair: Pair) -> Problem | None:
         "its allocations in Placement",
         MoveInstance(move, status, instance),
     )
-    doubt = f"{instance.host} does not run the guest"
-    return found if left and domain.running else replace(found, only_if=doubt)
+    if left and domain.running:
+        return found
+    return replace(
+        found,
+        only_if=f"{instance.host} does not run the guest",
+        otherwise=advice.command("volume-detach", pair, "--here-only"),
+    )
 
 
 @KINDS.row(
@@ -109,7 +114,7 @@ def stale_migration(pair: Pair) -> Problem | None:
 def stray_guest(pair: Pair) -> Problem | None:
     domain, instance = pair.domain, pair.instance
     runs = domain and (domain.running or domain.suspended)
-    if not (instance and pair.instance_is_away and runs):
+    if not (instance and pair.instance_is_away and runs) or pair.is_copying:
         return None
     if not any(d in domain.live + domain.image for d in pair.disks if domain):
         return None
@@ -137,6 +142,8 @@ def leftover(pair: Pair) -> Problem | None:
     if pair.mappings and not pair.from_nova:
         return None  # our own request comes first
     if pair.instance_is_away:
+        if pair.is_copying:
+            return None  # nothing is taken from it before that is aborted
         here = [each.id for each in pair.attachments if each.here]
         here += [each.target for each in pair.disks]
         detail = f"this host has {' and '.join(dict.fromkeys(here))}"

@@ -210,4 +210,5 @@ def _point_row(pair: Pair, pivot: Pivot) -> Problem:
         found,
         related=(pivot.old_id, pivot.new_id),
         only_if="" if pivot.proven else "the guest had been switched to it",
+        otherwise="" if disk else advice.command("volume-detach", new),
     )

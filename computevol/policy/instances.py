@@ -79,6 +79,11 @@ def never_started(instance: NovaInstance) -> bool:
     return instance.vm_state == "error" and not instance.launched
 
 
+def can_stop(instance: NovaInstance) -> bool:
+    running = instance.vm_state in ("active", "error")
+    return running and instance.launched and not instance.deleted
+
+
 def is_offloaded(instance: NovaInstance) -> bool:
     """It lives on with no host, and so needs a reservation."""
     return not (instance.host or instance.deleted or never_started(instance))
@@ -100,9 +105,11 @@ def last_status(instance_host: str | None, migration: NovaMigration) -> str:
     return arrived.get(migration.type or "", "error")
 
 
-def command_to_reset(instance: NovaInstance) -> str | None:
+def command_to_reset(
+    instance: NovaInstance, *, may_delete: bool = True
+) -> str | None:
     """None if Nova has no command that would keep the instance's state."""
-    if instance.task_state == "deleting":
+    if instance.task_state == "deleting" and may_delete:
         return f"openstack server delete {instance.id}"
     if instance.vm_state in _LOST_BY_A_RESET:
         return None

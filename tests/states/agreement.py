@@ -99,9 +99,11 @@ def _of_row(rows, volume, home, *, alive):
         yield "the attachment is not on Nova's host"
     elif home and held.status != "attached":
         yield "the attachment is not complete"
-    elif alive and not (ours and _same_address(ours, held.connection)):
+    elif (home and not ours) or (
+        alive and not _same_address(ours, held.connection)
+    ):
         yield "the row lacks the attachment's connection info"
-    elif home and home not in volume.storage.exports:
+    elif alive and home not in volume.storage.exports:
         yield "the attachment has no export"
     if volume.status != ("in-use" if home else "reserved"):
         yield "the status is wrong"

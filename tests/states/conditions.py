@@ -32,10 +32,10 @@ def weigh(world, finding):
 def otherwise(world, finding):
     """The finding with its second command, and what that gives up."""
     if found := re.search(r"otherwise run: (.*)\. Risk", finding.message):
-        stray = "--here-only" in found[1]
+        stops = "--here-only" in found[1] or " stop " in found[1]
         return (
             dataclasses.replace(finding, next_command=found[1]),
-            _open_on(world, finding.host) if stray else set(),
+            _open_on(world, finding.host) if stops else set(),
         )
     return finding, None
 
@@ -115,5 +115,6 @@ _CONDITIONS = {
     # There is no other service, and nothing is at work.
     "no other cell or service": lambda *_: set(),
     "(?:Cinder|Nova) is no longer at work on": lambda *_: set(),
+    "it is to be evacuated": lambda *_: set(),
     "nobody else has started that copy": lambda *_: set(),
 }

@@ -18,7 +18,9 @@ from tests.states.world import CONTROLLER, World
 FEW = 3
 #: The most commands in all, after any number.
 MOST = 8
-_VIRSH = re.compile(r"virsh (shutdown|detach-disk) (\S+)( (\w+) --\w+)?$")
+_VIRSH = re.compile(
+    r"virsh (shutdown|destroy|undefine|detach-disk) (\S+)( (\w+) --\w+)?$"
+)
 _ID = re.compile(r"([0-9a-f]{8})-0000-4000-8000-0{12}")
 
 
@@ -82,7 +84,10 @@ class Operator:
                 raise Failure(f"no end: {', '.join(last)}")
             self._follow(*chosen)
         self.watch.at_the_end()
-        if self.visit.commands > FEW and self.world.state.is_simple:
+        # A controller's advice may only lead to the host that can tell.
+        state = self.world.state
+        few = FEW + (state.start == "controller")
+        if self.visit.commands > few and state.is_simple:
             names = dict.fromkeys(each.name for each in self._followed)
             raise Failure(f"too many commands: {', '.join(names)}")
 
@@ -169,8 +174,10 @@ class Operator:
     def _virsh(self, host, command):
         verb, domain, _, target = _VIRSH.match(command).groups()
         guest = self.world.hosts[host]._hypervisor.guests[domain]
-        if verb == "shutdown":
+        if verb in ("shutdown", "destroy"):
             guest.stop()
+        elif verb == "undefine":
+            guest.undefine()
         for drives in (guest._live, guest._saved):
             drives[:] = [d for d in drives if d.disk.target != target]
 

@@ -247,12 +247,13 @@ def impossible(state):
 
 
 def is_unknowable(s):
-    """Whether no place says which volume the guest was switched to: a block
-    device's path does not, and its attachment is gone."""
-    switched = any(s.guest(side).saved != "old" for side in s.swapping)
-    switched &= not any(s.guest(side).mirror for side in s.swapping)
-    unnamed = s.protocol != "rbd" and s.status != "retyping"
-    return switched and unnamed and s.target == "unattached"
+    """Whether no place says which volume the guest was switched to: its host
+    is dead, or it reads a block device whose attachment is gone."""
+    nameless = s.protocol != "rbd" and s.target == "unattached"
+    return any(
+        not s.guest(side).mirror and (nameless or side == s.dead)
+        for side in s.swapping
+    )
 
 
 def _has_another_name(s):

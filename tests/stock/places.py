@@ -45,7 +45,9 @@ def disagreements(server, volume):
     }
     for compute in server.cloud.living():
         domain = compute.domain(server.id)
-        if compute.name == host:
+        if compute.name == host and instance["vm_state"] == "rescued":
+            right = bool(domain)  # Nova gives a rescue guest no volume
+        elif compute.name == host:
             right = _has(domain, disks) and _sized(compute, server, volume)
         elif instance and instance["vm_state"] == "resized":
             right = not domain or domain.live is None  # kept for a revert

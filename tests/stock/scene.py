@@ -140,6 +140,8 @@ class Scene:
             self.server.act("unshelve")
         elif row["host"] in self.cloud.dead:
             self.server.act("evacuate", host=self.destination.name)
+            # Nova names the new host only after it has cleared the task.
+            until(lambda: self.server.row()["host"] not in self.cloud.dead)
         self.server.wait()
 
     def remove(self):

@@ -167,7 +167,8 @@ def _release(job: Job, case: Case) -> Report:
     if stored := case.stored:
         run = Run(job, stored, transitions.letting_go(stored, Goal.GONE))
     else:
-        found = detach.claim(DetachRequest(), job, gather.siblings(job))
+        asked = DetachRequest(case.problem.attachment_id)
+        found = detach.claim(asked, job, gather.siblings(job))
         if not isinstance(found, Mapping):
             raise Conflict("it has changed meanwhile; run repair again")
         guest = gather.view(job, found, gather.domain(job))

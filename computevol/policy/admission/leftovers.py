@@ -98,6 +98,8 @@ def to_clear(
         goal=Goal.RESERVED,
         request=replace(request, may_create_attachment=True),
         nova=row.nova,
+        # The guest's own host goes by that, to see that it must grow the disk.
+        volume=replace(mapping.volume, size=row.volume.size),
     )
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import shlex
 
-from computevol.model import Attachment, Remedy, replace
-from computevol.model.corrections import Correction
+from computevol.model import Attachment, NovaInstance, Remedy, replace
+from computevol.model.corrections import CompleteAgain, Correction
 from computevol.policy import instances, statuses
 from computevol.policy.diagnosis.pair import Pair
 from computevol.policy.diagnosis.problem import Problem
-from computevol.policy.identity import bears
 
 NOBODY_USES = "no other cell or service, such as Zun or cinder-backup, uses it"
 
@@ -22,20 +21,13 @@ def command(verb: str, pair: Pair, *flags: str) -> str:
 def detach(pair: Pair, detail: str, *flags: str) -> Problem:
     """Only a person takes a disk from a running guest."""
     running = pair.disks or pair.guest.uses
-    for disk in pair.disks[:1]:
-        if not (bears(disk, pair.volume_id) or pair.volume_id in disk.source):
-            # Nothing but its path ties it to the volume, so we would refuse.
-            words = [
-                "detach-disk",
-                pair.instance_id,
-                disk.target,
-                "--persistent",
-            ]
-            return Problem(
-                f"{detail}; {disk.target} has the serial {disk.serial}",
-                command=shlex.join(["virsh", *words]),
-                only_if="the guest is to lose the disk",
-            )
+    if disk := pair.disk_known_by_path:  # so we would refuse
+        words = ["detach-disk", pair.instance_id, disk.target, "--persistent"]
+        return Problem(
+            f"{detail}; {disk.target} has the serial {disk.serial}",
+            command=shlex.join(["virsh", *words]),
+            only_if="the guest is to lose the disk",
+        )
     return Problem(
         detail,
         command=command("volume-detach", pair, *flags),
@@ -67,6 +59,11 @@ def restore(
     if remedy is Remedy.RESTORE and pair.reads_unknown_device:
         return stop(pair, detail)
     volume, listed = pair.volume, pair.all_attachments
+    for each in pair.attachments if pair.host_is_down else ():
+        if volume and each.connected and each.status != "attached":
+            # Nor beside one that is half made, which its host will never end.
+            done = CompleteAgain(volume, "in-use", each.id)
+            return Problem(detail, remedy, (done,))
     if not (volume and pair.wrong_status):
         return Problem(detail, remedy)
     return Problem(detail, remedy, (statuses.correction(volume, listed),))
@@ -84,12 +81,42 @@ def refresh(pair: Pair, detail: str = "") -> Problem:
 
 
 def stop(pair: Pair, detail: str) -> Problem:
-    novas = pair.from_nova and pair.instance and pair.instance.launched
-    how = "openstack server stop" if novas else "virsh shutdown"
     return Problem(
         "; ".join(filter(None, (detail, "stop the guest, and audit again"))),
-        command=f"{how} {pair.instance_id}",
+        command=command_to_stop(pair),
         only_if="the guest may be stopped",
+    )
+
+
+def command_to_stop(pair: Pair) -> str:
+    novas = pair.instance and instances.can_stop(pair.instance)
+    how = "openstack server stop" if novas else "virsh shutdown"
+    return f"{how} {pair.instance_id}"
+
+
+def remove_domain(pair: Pair, detail: str) -> Problem:
+    """Of an instance that Nova has on another host."""
+    verb = "destroy" if pair.domain and pair.domain.running else "undefine"
+    return Problem(
+        detail,
+        command=f"virsh {verb} {pair.instance_id}",
+        only_if="this is not the guest that is in use",
+    )
+
+
+def evacuate(instance: NovaInstance, detail: str) -> Problem:
+    found = Problem(
+        f"{detail}, and {instance.host} is forced down",
+        command=f"openstack server evacuate {instance.id}",
+        anywhere=True,
+        comes_last=True,
+    )
+    if instance.vm_state in ("active", "stopped", "error"):
+        return found
+    return replace(
+        found,
+        command=f"openstack server set --state error {instance.id}",
+        only_if=f"it is to be evacuated, and so no longer {instance.vm_state}",
     )
 
 

@@ -19,6 +19,7 @@ from computevol.model import (
     Volume,
 )
 from computevol.policy import attachments, statuses
+from computevol.policy.identity import bears
 
 
 @dataclass(frozen=True)
@@ -246,7 +247,8 @@ class Pair:
     def reads_unknown_device(self) -> bool:
         """Whether Nova's running guest has the disk on a block device to
         which neither its row nor an attachment leads."""
-        disk, row, host = self.guest.live, self.row, self.snapshot.host
+        guest, row, host = self.guest, self.row, self.snapshot.host
+        disk = (guest.live or guest.saved) if guest.running else None
         if not (self.from_nova and row and disk and disk.kind == "block"):
             return False
         infos = [row.on_host.connection]
@@ -258,6 +260,25 @@ class Pair:
         ]
         path = host.resolve(disk.source)
         return bool(known) and all(path not in host.at(i).paths for i in known)
+
+    @property
+    def definition_leads_elsewhere(self) -> bool:
+        """Whether the host has the volume, and the stopped guest's disk is on
+        another device."""
+        disk, host = self.guest.saved, self.snapshot.host
+        found = [host.at(a.connection) for a in self.attachments if a.here]
+        paths = {path for at in found if at.connected for path in at.paths}
+        return bool(disk and paths and host.resolve(disk.source) not in paths)
+
+    @property
+    def disk_known_by_path(self) -> Disk | None:
+        """A disk with no mapping, which only its path ties to the volume."""
+        for disk in self.disks[:1]:
+            if not (
+                bears(disk, self.volume_id) or self.volume_id in disk.source
+            ):
+                return disk
+        return None
 
     @property
     def is_copying(self) -> bool:

@@ -47,6 +47,8 @@ class Problem:
     detach_on_record: bool = False
     #: The volume that is meant, if there is no pair or it is not the pair's.
     volume_id: str | None = None
+    #: The reservation that a release means.
+    attachment_id: str | None = None
     #: The device or the mount that is meant, if it is nobody's.
     device: ConnectionInfo | None = None
     #: The instance that is meant, if there is no pair.

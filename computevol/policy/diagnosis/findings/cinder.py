@@ -80,12 +80,7 @@ def volume_stuck(pair: Pair) -> Problem | None:
         if own.connected:  # Cinder reserves nothing while it is half made
             done = CompleteAgain(pair.volume, "in-use", own.id)
             return replace(advice.correct(detail, done), anywhere=True)
-        return Problem(
-            f"{detail}, and {instance.host} is forced down",
-            command=f"openstack server evacuate {instance.id}",
-            anywhere=True,
-            comes_last=True,
-        )
+        return advice.evacuate(instance, detail)
     if pair.from_nova and not (pair.from_afar or pair.guest.uses):
         return advice.refresh(pair, detail)
     return advice.restore(pair, detail)
@@ -275,7 +270,9 @@ def duplicate_attachment(pair: Pair) -> Problem | None:
             return advice.refresh(pair, detail)
         if pair.host_is_up:
             return Problem(detail)
-        return advice.detach_fenced(
+        found = advice.detach_fenced(
             pair, pair.mapping.host, "--attachment", each.id
         )
+        then = "evacuate afterwards, as the export goes with it"
+        return replace(found, detail=f"{found.detail}; {then}")
     return None

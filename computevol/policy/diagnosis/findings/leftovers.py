@@ -26,7 +26,7 @@ KINDS = Table()
 )
 def device_gone(pair: Pair) -> Problem | None:
     mapping, host = pair.local_mapping, pair.snapshot.host
-    if mapping and pair.reads_unknown_device:
+    if mapping and pair.guest.live and pair.reads_unknown_device:
         return advice.stop(
             pair,
             "if a swap has failed, its new volume may have the latest data",

@@ -23,9 +23,15 @@ def stale_task(pair: Pair) -> Problem | None:
     instance = pair.instance
     if instance is None or not (state := instances.stuck_in(instance)):
         return None
+    # Nova would disconnect whatever has that address on its own host.
+    misplaced = any(
+        each.host not in (None, instance.host)
+        for other in (pair, *pair.siblings)
+        for each in other.attachments
+    )
     found = Problem(
         f"it is {state}",
-        command=instances.command_to_reset(instance),
+        command=instances.command_to_reset(instance, may_delete=not misplaced),
         only_if="Nova is no longer at work on it",
         age=instance.age,
     )
@@ -121,6 +127,8 @@ def stray_guest(pair: Pair) -> Problem | None:
     detail = f"that is {instance.host or 'no host'}"
     if others := pair.snapshot.guests_elsewhere.get(instance.id):
         detail += f", and the guest runs on {', '.join(others)} too"
+    if pair.disk_known_by_path:
+        return advice.remove_domain(pair, detail)
     return Problem(
         f"{detail}; virsh destroy stops this one",
         command=advice.command("volume-detach", pair, "--here-only"),
@@ -147,7 +155,13 @@ def leftover(pair: Pair) -> Problem | None:
         here = [each.id for each in pair.attachments if each.here]
         here += [each.target for each in pair.disks]
         detail = f"this host has {' and '.join(dict.fromkeys(here))}"
+        if pair.disk_known_by_path:
+            return advice.remove_domain(pair, detail)
         if not here:
+            # Nova evacuates no instance to a host that has its domain.
+            stopped = pair.domain and not pair.domain.running
+            if stopped and pair.host_is_down and not _others_here(pair):
+                return advice.remove_domain(pair, "this host has its domain")
             return None
         row_ids = pair.row.attachment_ids if pair.row else ()
         found = Problem(detail, Remedy.CLEAR)
@@ -161,6 +175,13 @@ def leftover(pair: Pair) -> Problem | None:
     if pair.elsewhere and (pair.from_afar or pair.domain or not pair.row):
         return advice.other_host(pair, pair.elsewhere)
     return None
+
+
+def _others_here(pair: Pair) -> bool:
+    return any(
+        other.disks or any(each.here for each in other.attachments)
+        for other in pair.siblings
+    )
 
 
 @KINDS.row(

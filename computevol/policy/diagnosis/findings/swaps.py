@@ -116,8 +116,11 @@ def _undo(old: Pair, new: Volume) -> Problem:
     detail = f"the guest has not been switched to volume {new.id}"
     if found := _abort_copy(old):
         return found
-    if old.beside(new.id).attachments:
-        found = Problem(detail, Remedy.RELEASE, volume_id=new.id)
+    if held := old.beside(new.id).attachments:
+        bare = None if held[0].connected else held[0].id
+        found = Problem(
+            detail, Remedy.RELEASE, volume_id=new.id, attachment_id=bare
+        )
     elif old.volume and not old.volume.migrating:
         return Problem(
             detail,
@@ -126,7 +129,7 @@ def _undo(old: Pair, new: Volume) -> Problem:
         )
     else:
         found = advice.correct(detail, FailRetype(old.volume_id, new.id))
-    if old.guest.names_disk:
+    if old.guest.names_disk and not old.definition_leads_elsewhere:
         return found
     return replace(
         found,
@@ -210,5 +213,15 @@ def _point_row(pair: Pair, pivot: Pivot) -> Problem:
         found,
         related=(pivot.old_id, pivot.new_id),
         only_if="" if pivot.proven else "the guest had been switched to it",
-        otherwise="" if disk else advice.command("volume-detach", new),
+        otherwise=_if_not_switched(new, disk),
     )
+
+
+def _if_not_switched(new: Pair, disk: Disk | None) -> str:
+    """The disk's path has gone to that volume by chance. Nova writes a new
+    definition when it next starts the guest."""
+    if disk is None:
+        return advice.command("volume-detach", new)
+    if new.domain and new.domain.running:
+        return advice.command_to_stop(new)
+    return f"virsh undefine {new.instance_id}"

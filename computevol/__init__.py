@@ -1,7 +1,7 @@
 """Attach Cinder volumes to libvirt guests, and take them away again.
 
-The names listed here and ``computevol.testing`` are public. Every other module
-is private.
+The names listed here, ``computevol.protocols`` and ``computevol.testing`` are
+public. Every other module is private.
 """
 
 import importlib
@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from computevol.adapters.guest.xml import with_disks
     from computevol.api import VolumeManager
+    from computevol.awaiting import awaited
     from computevol.model import (
         BlockDeviceMapping,
         Event,
@@ -38,7 +39,7 @@ else:
         # On demand, so that the command's --help loads none of it.
         if name in __all__:
             models = ("model.errors", "model", "model.explanation")
-            for home in (*models, "adapters.guest.xml", "api"):
+            for home in (*models, "adapters.guest.xml", "api", "awaiting"):
                 module = importlib.import_module(f"{__name__}.{home}")
                 if hasattr(module, name):
                     return getattr(module, name)
@@ -70,5 +71,6 @@ __all__ = [
     "Unavailable",
     "VolumeAttachmentNotFound",
     "VolumeManager",
+    "awaited",
     "with_disks",
 ]

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from computevol.engine import closing
 from computevol.engine.dispatch import Dispatch, Work
-from computevol.engine.operations import attach, change, detach, recover, swap
+from computevol.engine.operations import (
+    attach,
+    change,
+    detach,
+    instance,
+    moves,
+    recover,
+    swap,
+)
 from computevol.model import (
     NOBODY,
     BlockDeviceMapping,
@@ -57,6 +65,7 @@ class VolumeManager:
         engine: Any = None,
         libvirt_connection: Any = None,
         on_event: Callable[[Event], None] | None = None,
+        adjust_disk: Callable[[str, BlockDeviceMapping], str] | None = None,
     ) -> Manager:
         """Read the configuration. Nothing is reached until it is needed.
 
@@ -67,13 +76,22 @@ class VolumeManager:
         :param libvirt_connection: an open connection, or a function that
             returns the current one, which survives a restart of libvirtd.
         :param on_event: called with each :class:`Event`, in the job's thread.
+        :param adjust_disk: is given each new ``<disk>`` element and its
+            mapping, and returns the element to use.
         """
         from computevol.config import assembly
         from computevol.config import files as config
 
         conf = config.load(config_files, config_dirs)
         return cls(
-            assembly.build(conf, session, engine, libvirt_connection, on_event)
+            assembly.build(
+                conf,
+                session,
+                engine,
+                libvirt_connection,
+                on_event,
+                adjust_disk,
+            )
         )
 
     def close(self) -> None:
@@ -110,6 +128,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        device_type: str | None = None,
     ) -> Result:
         """Hold a volume in Cinder, for an instance that need not exist yet.
 
@@ -136,6 +155,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        device_type: str | None = None,
     ) -> Result:
         """Connect the host, and give the ``disk_xml`` for a domain to come.
 
@@ -161,6 +181,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        device_type: str | None = None,
     ) -> Result:
         """Give the guest the disk, or adopt the one that it came with.
 
@@ -168,7 +189,10 @@ class VolumeManager:
         from an earlier ``attach`` or ``connect`` is a :class:`Conflict`.
 
         :param device: such as ``/dev/vdb``; by default the lowest free name.
-        :param bus: ``virtio`` (the default) or ``scsi``.
+        :param bus: ``virtio`` (the default) or ``scsi``; or ``sata``, for a
+            guest that is shut off.
+        :param device_type: ``disk`` (the default), ``cdrom`` or ``lun``. The
+            last two are on the ``scsi`` bus by default.
         :param boot_index: 0 for the root disk, then 1, 2...
         :param availability_zone: the instance's, for ``cross_az_attach``.
         :param moving_from: the host that the instance comes from, or its
@@ -198,14 +222,14 @@ class VolumeManager:
             self._parts, operation, timeout, auth, request_id, cancel
         )
         options = arguments.options(**given)
-        instance = call.instance(instance_id)
-        volume, new = arguments.volume(instance, volume_id)
+        instance_id = call.instance(instance_id)
+        volume, new = arguments.volume(instance_id, volume_id)
         move = arguments.move(
-            moving_from, fenced, self.host, (instance, volume), new
+            moving_from, fenced, self.host, (instance_id, volume), new
         )
         zone = arguments.optional_text(availability_zone or None, "zone")
         asked = AttachRequest(goal, options, zone, new, move)
-        return call.one(instance, volume, partial(attach.attach, asked))
+        return call.one(instance_id, volume, partial(attach.attach, asked))
 
     def attach_many(
         self,
@@ -222,6 +246,7 @@ class VolumeManager:
         auth: Any = None,
         request_id: str | None = None,
         cancel: threading.Event | None = None,
+        device_type: str | None = None,
     ) -> list[Result]:
         """Attach side by side, with device names in the order asked.
 
@@ -237,12 +262,13 @@ class VolumeManager:
             read_only=read_only,
             tag=tag,
             delete_on_termination=delete_on_termination,
+            device_type=device_type,
         )
-        instance = call.instance(instance_id)
+        instance_id = call.instance(instance_id)
         zone = arguments.optional_text(availability_zone or None, "zone")
         asked = AttachRequest(Goal.ATTACHED, options, zone)
-        asked = attach.with_names(call.job(instance), asked, ids)
-        return call.many(instance, ids, partial(attach.attach, asked))
+        asked = attach.with_names(call.job(instance_id), asked, ids)
+        return call.many(instance_id, ids, partial(attach.attach, asked))
 
     def detach(
         self,
@@ -357,6 +383,24 @@ class VolumeManager:
         )
         return call.one(instance_id, volume_id, change.extend)
 
+    def update(
+        self,
+        instance_id: str,
+        volume_id: str,
+        *,
+        delete_on_termination: bool,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Result:
+        """Change whether :meth:`teardown` deletes the volume."""
+        call = Dispatch(
+            self._parts, "update", timeout, auth, request_id, cancel
+        )
+        flag = arguments.flag(delete_on_termination, "delete_on_termination")
+        return call.one(instance_id, volume_id, partial(change.update, flag))
+
     def refresh(
         self,
         instance_id: str,
@@ -401,7 +445,7 @@ class VolumeManager:
         work = partial(swap.swap, old, complete_migration)
         return call.one(instance_id, new, work)
 
-    def reconnect(
+    def connect_all(
         self,
         instance_id: str,
         *,
@@ -410,14 +454,158 @@ class VolumeManager:
         request_id: str | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Result]:
+        """Make the instance's volumes ready for a domain, side by side.
+
+        There is a result for each volume that it has, with its ``disk_xml``.
+        A detach that is pending is finished, and has no result.
+        """
+        call = Dispatch(
+            self._parts, "connect_all", timeout, auth, request_id, cancel
+        )
+        return instance.bring(call, call.instance(instance_id), Goal.CONNECTED)
+
+    def attach_all(
+        self,
+        instance_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
+        """Give the guest all of the instance's volumes, or adopt the disks
+        that it came with."""
+        call = Dispatch(
+            self._parts, "attach_all", timeout, auth, request_id, cancel
+        )
+        return instance.bring(call, call.instance(instance_id), Goal.ATTACHED)
+
+    def shelve(
+        self,
+        instance_id: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
+        """Let go of the host for an instance whose domain is gone. Its volumes
+        stay reserved, until :meth:`connect_all` or a move."""
+        call = Dispatch(
+            self._parts, "shelve", timeout, auth, request_id, cancel
+        )
+        return instance.bring(call, call.instance(instance_id), Goal.RESERVED)
+
+    def begin_move(
+        self,
+        instance_id: str,
+        destination: str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, Any]:
+        """On the source: record a move, and give its hand-over.
+
+        Pending requests are finished first, or it raises. An instance with no
+        domain is shelved. Until the move ends, other changes are refused.
+        """
+        call = Dispatch(
+            self._parts, "begin_move", timeout, None, request_id, cancel
+        )
+        there = arguments.text(destination, "host's name")
+        arguments.other_host(there, self.host)
+        return moves.begin(call, call.instance(instance_id), there).to_dict()
+
+    def handover(
+        self,
+        instance_id: str,
+        *,
+        host: str | None = None,
+        timeout: float | None = 0,
+    ) -> dict[str, Any]:
+        """A hand-over for an evacuation. It begins no move.
+
+        :param host: the instance's, if that is another with the same store.
+        """
+        call = Dispatch(self._parts, "handover", timeout)
+        source = arguments.optional_text(host, "host's name") or self.host
+        job = call.job(call.instance(instance_id))
+        return moves.handover(job, source).to_dict()
+
+    def prepare_move(
+        self,
+        handover: Mapping[str, Any],
+        *,
+        fenced: bool = False,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
+        """On the destination: connect the volumes, for their ``disk_xml``.
+
+        Go on only if no result has an error.
+
+        :param fenced: the source is down for certain. Its attachments are
+            deleted, and its pending detaches and swaps are ended.
+        """
+        call = Dispatch(
+            self._parts, "prepare_move", timeout, None, request_id, cancel
+        )
+        fenced = arguments.flag(fenced, "fenced")
+        return moves.prepare(call, arguments.handover(handover), fenced=fenced)
+
+    def finish_move(
+        self,
+        handover: Mapping[str, Any] | str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
+        """On each host, the destination first: the instance lives there now.
+
+        :param handover: or the instance's id, for whichever move is open.
+        """
+        call = Dispatch(
+            self._parts, "finish_move", timeout, None, request_id, cancel
+        )
+        return moves.end(call, handover, finish=True)
+
+    def abort_move(
+        self,
+        handover: Mapping[str, Any] | str,
+        *,
+        timeout: float | None = _TIMEOUT,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
+        """On each host, the destination first: the instance stays where it
+        was. An evacuation leaves it shelved on the destination."""
+        call = Dispatch(
+            self._parts, "abort_move", timeout, None, request_id, cancel
+        )
+        return moves.end(call, handover, finish=False)
+
+    def reconnect(
+        self,
+        instance_id: str | None = None,
+        *,
+        timeout: float | None = _TIMEOUT,
+        auth: Any = None,
+        request_id: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Result]:
         """After a host reboot, make the instance's volumes fit to start.
 
-        Start the guest only if no result has an error.
+        Start a guest only if none of its results has an error.
+
+        :param instance_id: by default, every instance, side by side.
         """
         call = Dispatch(
             self._parts, "reconnect", timeout, auth, request_id, cancel
         )
-        job = call.job(call.instance(instance_id))
+        job = call.job(call.scope(instance_id, None)[0] or "")
         return call.each_mapping(change.to_reconnect(job), change.reconnect)
 
     def teardown(
@@ -483,9 +671,7 @@ class VolumeManager:
         call = Dispatch(
             self._parts, "recover", timeout, None, request_id, cancel
         )
-        return call.each_mapping(
-            recover.to_finish(call.job()), recover.recover
-        )
+        return recover.finish(call, recover.to_finish(call.job()))
 
     def mappings(
         self,

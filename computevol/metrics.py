@@ -118,7 +118,7 @@ class _Pending:
             labels=["state"],
         )
         ages_by_state = self._ages(rows)
-        for state in (*_PASSING, "extending", "settling"):
+        for state in (*_PASSING, "extending", "settling", "moving"):
             ages = ages_by_state[state]
             count.add_metric([state], len(ages))
             age.add_metric([state], max(ages, default=0))
@@ -130,7 +130,10 @@ class _Pending:
         ages, now = collections.defaultdict(list), time.monotonic()
         first_seen = {}
         for row in rows:
-            if row.state in _PASSING:
+            if row.is_of_a_move:
+                age = time.time() - row.since.timestamp()
+                ages["moving"].append(max(age, 0))
+            elif row.state in _PASSING:
                 age = time.time() - row.since.timestamp()
                 ages[str(row.state)].append(max(age, 0))
             else:

@@ -121,6 +121,10 @@ class FileLocks:
             if self._file(name) in present and not self._free(name)
         }
 
+    def named(self, prefix: str) -> set[str]:
+        found = (name for name in self._present() if name.startswith(prefix))
+        return {name.removeprefix(prefix) for name in found}
+
     def sweep(self) -> None:
         for name in self._present():
             if name.startswith(_OURS):

@@ -142,8 +142,6 @@ class Command(Listing):
         subject = event.volume_id or event.operation
         if event.phase == "progress":
             LOG.info("%s: %s", subject, event.message)
-        elif event.phase == "step":
-            LOG.debug("%s: %s, %.3f s", subject, event.step, event.seconds)
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         for column in parsed_args.columns:

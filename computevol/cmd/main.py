@@ -28,9 +28,22 @@ COMMANDS = {
     "volume-extend": ("volumes:Extend", "Show the guest a volume's new size."),
     "volume-swap": ("volumes:Swap", "Move a live disk to another volume."),
     "volume-refresh": ("volumes:Refresh", "Get new connection info."),
+    "volume-update": ("volumes:Update", "Change delete_on_termination."),
     "instance-reconnect": (
         "volumes:Reconnect",
         "Connect an instance's volumes after a host reboot.",
+    ),
+    "host-reconnect": (
+        "volumes:ReconnectAll",
+        "Connect every instance's volumes after a host reboot.",
+    ),
+    "move-finish": (
+        "volumes:FinishMove",
+        "End an agent's move: the instance is on the new host.",
+    ),
+    "move-abort": (
+        "volumes:AbortMove",
+        "End an agent's move: the instance stays on the old host.",
     ),
     "instance-teardown": (
         "volumes:Teardown",

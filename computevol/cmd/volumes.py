@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from computevol.cmd.base import (
@@ -13,12 +14,14 @@ from computevol.cmd.base import (
     add_timeout,
     mapping_record,
 )
+from computevol.model import GIB
 from computevol.model.errors import ComputeVolError
 
 if TYPE_CHECKING:
-    from computevol import Result, VolumeManager
+    from computevol import Event, Result, VolumeManager
 
 Parser = argparse.ArgumentParser
+_BAR = 40
 
 
 def add_instance(parser: Parser, **options: Any) -> None:
@@ -68,7 +71,16 @@ class Attach(Command):
         _add_volumes(parser, "+")
         add = parser.add_argument
         add("--device", help="Such as /dev/vdb. By default, the lowest free.")
-        add("--bus", choices=["virtio", "scsi"], help="By default, virtio.")
+        add(
+            "--bus",
+            choices=["virtio", "scsi", "sata"],
+            help="By default, virtio. sata is for a guest that is shut off.",
+        )
+        add(
+            "--device-type",
+            choices=["disk", "cdrom", "lun"],
+            help="By default, disk.",
+        )
         add("--read-only", action="store_true", help="The guest cannot write.")
         add("--tag", help="A label, kept with the mapping.")
         add(
@@ -91,7 +103,8 @@ class Attach(Command):
                 args.volumes,
                 device=args.device,
                 bus=args.bus,
-                read_only=args.read_only,
+                device_type=args.device_type,
+                read_only=args.read_only or args.device_type == "cdrom",
                 tag=args.tag,
                 delete_on_termination=args.delete_on_termination,
                 availability_zone=args.availability_zone,
@@ -199,12 +212,51 @@ class Refresh(Extend):
         return self.report(_result_of(lambda: manager.refresh(*ids, **given)))
 
 
+class Update(Extend):
+    def add_arguments(self, parser: Parser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--delete-on-termination",
+            action=argparse.BooleanOptionalAction,
+            required=True,
+            help="Whether instance-teardown deletes the volume.",
+        )
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        update = partial(
+            manager.update,
+            args.instance,
+            args.volumes[0],
+            delete_on_termination=args.delete_on_termination,
+            timeout=args.timeout,
+        )
+        return self.report(_result_of(update))
+
+
 class Swap(Command):
+    _drawn = False
+
     def add_arguments(self, parser: Parser) -> None:
         add_instance(parser)
         parser.add_argument("old", metavar="OLD", help="The volume it has.")
         _add_volumes(parser, 1, "NEW")
         add_timeout(parser, None)
+
+    def on_event(self, event: Event) -> None:
+        """On a terminal, the copy's progress is one line that is redrawn."""
+        stream, options = self.app.stderr, self.app_args
+        shown = stream.isatty() and getattr(options, "verbose_level", 1)
+        if shown and event.total and event.done is not None:
+            filled = _BAR * event.done // event.total
+            size = f"{event.done / GIB:.1f} of {event.total / GIB:.1f} GiB"
+            stream.write(f"\r[{'#' * filled:{_BAR}}] {size}")
+            self._drawn = True
+        elif self._drawn and event.phase != "progress":
+            stream.write("\r\x1b[K")
+            self._drawn = False
+        stream.flush()
+        if not self._drawn:
+            super().on_event(event)
 
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
         ids = (args.instance, args.old, args.volumes[0])
@@ -221,6 +273,30 @@ class Reconnect(Command):
     def act(self, manager: VolumeManager, args: Any) -> list[Record]:
         return self.report(
             manager.reconnect(args.instance, timeout=args.timeout)
+        )
+
+
+class ReconnectAll(Reconnect):
+    def add_arguments(self, parser: Parser) -> None:
+        parser.set_defaults(instance=None)
+        add_timeout(parser, 600)
+
+
+class FinishMove(Command):
+    def add_arguments(self, parser: Parser) -> None:
+        add_instance(parser)
+        add_timeout(parser)
+
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.finish_move(args.instance, timeout=args.timeout)
+        )
+
+
+class AbortMove(FinishMove):
+    def act(self, manager: VolumeManager, args: Any) -> list[Record]:
+        return self.report(
+            manager.abort_move(args.instance, timeout=args.timeout)
         )
 
 

@@ -153,7 +153,7 @@ class _Watcher:
 
 
 def _recover(mappings: list[Mapping], call: Dispatch) -> list[Result]:
-    return call.each_mapping(mappings, recover.recover)
+    return recover.finish(call, mappings)
 
 
 class _Systemd:

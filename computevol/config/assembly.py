@@ -17,7 +17,7 @@ from computevol.adapters.trail import TrailFile
 from computevol.config import values
 from computevol.config.credentials import load_credentials
 from computevol.config.lines import Configuration
-from computevol.model import Event
+from computevol.model import BlockDeviceMapping, Event
 from computevol.ports import Guest, Parts
 
 
@@ -27,6 +27,7 @@ def build(
     engine: Any = None,
     libvirt_connection: Any = None,
     on_event: Callable[[Event], None] | None = None,
+    adjust_disk: Callable[[str, BlockDeviceMapping], str] | None = None,
 ) -> Parts:
     credentials = values.checked(conf, lambda: load_credentials(conf, session))
     listeners = [on_event] if on_event else []
@@ -51,7 +52,7 @@ def build(
             credentials, conf.host, conf.cinder.max_concurrent_calls
         ),
         host=BrickHost(conf),
-        guest=_guest(conf, libvirt_connection),
+        guest=_guest(conf, libvirt_connection, adjust_disk),
         keys=KeyManager(conf, credentials.own),
         locks=FileLocks(conf.oslo_concurrency.lock_path),
         clock=SystemClock(),
@@ -65,14 +66,15 @@ def build(
         settle_time=conf.cinder.settle_time,
         grace_time=conf.nova.grace_time,
         stale_time=conf.nova.stale_time,
+        move_grace_time=conf.move_grace_time,
         max_repairs=conf.repair.max_repairs,
     )
 
 
-def _guest(conf: Configuration, connection: Any) -> Guest:
+def _guest(conf: Configuration, connection: Any, adjust: Any) -> Guest:
     try:
         from computevol.adapters.guest.adapter import LibvirtGuest
     except ImportError:  # as on a controller
         return NoGuests()
     uri = conf.libvirt.connection_uri or "qemu:///system"
-    return LibvirtGuest(uri, connection, values.cache_modes(conf))
+    return LibvirtGuest(uri, connection, values.cache_modes(conf), adjust)

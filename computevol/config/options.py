@@ -35,6 +35,14 @@ DEFAULT: list[cfg.Opt] = [
         default="nova",
         help="An instance's zone, unless the caller names another.",
     ),
+    cfg.FloatOpt(
+        "move_grace_time",
+        default=300.0,
+        min=0,
+        max=limits.SECONDS,
+        help="Seconds for which recover leaves a move to its agent, after "
+        "begin_move or prepare_move. The migration must start within them.",
+    ),
     cfg.StrOpt(
         "rootwrap_config",
         help="Start privsep through 'sudo nova-rootwrap' with this file, as "

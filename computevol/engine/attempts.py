@@ -137,9 +137,15 @@ def _earlier(job: Job, error: ComputeVolError) -> list[Mapping]:
 
 
 def _result(job: Job, report: Report) -> Result:
-    mapping = report.mapping
+    element, mapping = None, report.mapping
+    if mapping and mapping.is_of_a_move:
+        mapping = None
+    elif disk := report.mapping_with_disk:
+        try:
+            element = job.guest.disk_xml(disks.spec(disk))
+        except ComputeVolError as refusal:  # of the agent's hook
+            report = report if report.error else outcome.failed(refusal)
     error = report.error
-    disk = report.mapping_with_disk
     result = Result(
         outcome=report.outcome,
         instance_id=job.instance_id,
@@ -147,7 +153,7 @@ def _result(job: Job, report: Report) -> Result:
         mapping=mapping.public() if mapping else None,
         error=error,
         message=report.text,
-        disk_xml=job.guest.disk_xml(disks.spec(disk)) if disk else None,
+        disk_xml=element,
     )
     if error is not None:
         error._result = result

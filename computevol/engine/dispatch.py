@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -42,6 +43,11 @@ class Dispatch:
     ) -> None:
         if not (cancel is None or hasattr(cancel, "is_set")):
             raise InvalidRequest("cancel must be a threading.Event")
+        if not (auth is None or hasattr(auth, "get_headers")):
+            raise InvalidRequest(
+                "auth must be a keystoneauth plugin; for a token, use "
+                "keystoneauth1.identity.Token"
+            )
         #: Not for I/O, which only a job's parts keep within the deadline.
         self.parts = parts
         self.deadline = Deadline(parts, arguments.seconds(timeout), cancel)
@@ -94,20 +100,17 @@ class Dispatch:
         mappings: Iterable[Mapping],
         work: Callable[[Mapping, Job], Report | None],
     ) -> list[Result]:
-        """A swap's new mapping goes before the others of its instance, as it
-        may change the old one."""
-        swaps: list[Attempt] = []
-        rest: list[Attempt] = []
-        for each in mappings:
+        """Within an instance, a swap's new mapping goes first, as it may
+        change the old one, and the record of a move last."""
+        made: list[Attempt] = []
+        earlier = collections.defaultdict[str, list[tuple[int, Attempt]]](list)
+        for each in sorted(mappings, key=_turn):
             job = self.job(each.instance_id, each.volume_id)
-            attempt = Attempt(job, partial(work, each))
-            (swaps if each.swap.old_volume_id else rest).append(attempt)
-        for attempt in rest:
-            instance_id = attempt.job.instance_id
-            attempt.task.after = [
-                s.task for s in swaps if s.job.instance_id == instance_id
-            ]
-        return self._make(swaps + rest)
+            made.append(attempt := Attempt(job, partial(work, each)))
+            others, turn = earlier[each.instance_id], _turn(each)
+            attempt.task.after = [a.task for t, a in others if t < turn]
+            others.append((turn, attempt))
+        return self._make(made)
 
     def each(
         self, tasks: Sequence[tuple[str, str, Work]], *, in_turn: bool = False
@@ -127,3 +130,7 @@ class Dispatch:
             head_start = min(_TURN_SECONDS, self.deadline.left() / _MOST_SLOW)
             at_once = min(at_once, _MOST_SLOW)
         return attempts.make(self.parts, made, head_start, at_once)
+
+
+def _turn(mapping: Mapping) -> int:
+    return 0 if mapping.swap.old_volume_id else 1 + mapping.is_of_a_move

@@ -47,7 +47,7 @@ _WHO = {
 # libvirtd answers these only once the guest's QEMU is free.
 _OF_QEMU = {
     *("plug", "define", "persist", "undefine", "unplug", "confirm_closed"),
-    *("capacity", "resize", "copy", "copied", "end_copy"),
+    *("capacity", "resize", "copy", "copied", "end_copy", "migration"),
 }
 # These reach nothing outside the process when they are called.
 _INWARD = {"describe", "disk_xml", "needs_guard", "hold"}

@@ -171,6 +171,17 @@ def attachments(
     )
 
 
+def of_instance(job: Job, volume_ids: Iterable[str]) -> tuple[Attachment, ...]:
+    """The instance's attachments of these volumes."""
+    read = partial(job.cinder.attachments, job.call)
+    return tuple(
+        each
+        for volume_id in dict.fromkeys(volume_ids)
+        for each in job.patiently(partial(read, volume_id, None))
+        if each.instance_id == job.instance_id
+    )
+
+
 def of_volume(
     job: Job, mapping: Mapping, evidence: Evidence, fenced: str | None = None
 ) -> tuple[Mapping, Evidence]:

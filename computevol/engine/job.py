@@ -57,6 +57,8 @@ class Job:
         self.dry_run, self.force = dry_run, force
         #: Whether the work is what an end user has asked for.
         self.for_user = call.auth is not None
+        #: The move that the job is a part of.
+        self.move_id: str | None = None
         #: For the trail: each run's first mapping and its end, and what the
         #: places said before a repair.
         self.endings: list[tuple[Mapping, Ending]] = []
@@ -129,6 +131,10 @@ class Job:
             name = lock_name(self.instance_id, volume_id)
             self._locks.enter_context(self._hold(name, wait=wait))
             self._locked.add(volume_id)
+
+    def wait_for_others(self) -> None:
+        """Until each job that is at work on the instance has ended."""
+        self.lock(*self.parts.locks.named(lock_name(self.instance_id, "")))
 
     def unlock(self) -> None:
         self.unlock_export()
@@ -209,10 +215,10 @@ class Job:
                 if not self.pause(error, failures):
                     raise
 
-    def progress(self, message: str) -> None:
+    def progress(self, message: str, **numbers: int) -> None:
         if message != self._said:
             self._said = message
-            self.emit("progress", message=message)
+            self.emit("progress", message=message, **numbers)
 
     def emit(self, phase: str, **details: Any) -> None:
         if self.dry_run or not self.parts.listeners:

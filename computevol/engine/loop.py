@@ -80,13 +80,19 @@ def _take(run: Run, action: Action) -> None:
     if not step.looks:
         run.steps.append(step)
     seconds = clock.monotonic() - started
+    LOG.debug("%s: %s, %.3f s", _subject(run), step.value, seconds)
     job.emit("step", step=step.name.lower(), seconds=seconds)
+
+
+def _subject(run: Run) -> str:
+    ids = f"instance {run.mapping.instance_id}, volume {run.mapping.volume_id}"
+    return f"[{run.call.request_id}] {ids}"
 
 
 def _try_again(
     run: Run, step: Step, error: ComputeVolError, failures: int
 ) -> bool:
-    LOG.debug("%s: %s: %s", run.mapping.volume_id, step.value, error)
+    LOG.debug("%s: %s: %s", _subject(run), step.value, error)
     mapping, stored, user = run.mapping, run.stored, run.job.for_user
     if kept := retries.must_record(mapping, stored, error, for_user=user):
         run.mapping = kept

@@ -11,7 +11,7 @@ from computevol.model.cinder import (
     Volume,
 )
 from computevol.model.copying import replace
-from computevol.model.guest import Disk, DiskSpec, Domain
+from computevol.model.guest import Disk, DiskSpec, Domain, DomainMigration
 from computevol.model.host import Device, HostPaths, Location, Source
 from computevol.model.mapping import (
     DeleteVolume,
@@ -20,6 +20,7 @@ from computevol.model.mapping import (
     InGuest,
     InNova,
     Mapping,
+    Move,
     OnHost,
     Origin,
     Request,
@@ -39,6 +40,7 @@ from computevol.model.observation import (
     Fact,
     GuestView,
     Migration,
+    MoveView,
     Neighbours,
     Observation,
     Step,
@@ -84,6 +86,7 @@ __all__ = [
     "Disk",
     "DiskSpec",
     "Domain",
+    "DomainMigration",
     "Encryption",
     "Event",
     "Evidence",
@@ -100,6 +103,8 @@ __all__ = [
     "Location",
     "Mapping",
     "Migration",
+    "Move",
+    "MoveView",
     "Neighbours",
     "NewVolume",
     "NovaInstance",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 
 from computevol.model.cinder import ConnectionInfo
 from computevol.model.host import Source
+from computevol.model.public import BlockDeviceMapping
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Disk:
     mirror_ready: bool = False
     #: ``disk``, ``cdrom`` or ``lun``.
     device: str = "disk"
+    #: The guest sees only a part of the source.
+    sliced: bool = False
     #: The whole element.
     xml: str = dataclasses.field(default="", repr=False, compare=False)
 
@@ -54,7 +58,8 @@ class Domain:
     suspended: bool = False
     #: Whether its metadata says that Nova made it.
     nova_owned: bool = False
-    #: Whether SCSI controller 0 is virtio-scsi, which has room for all units.
+    #: Whether SCSI controller 0 is virtio-scsi, which has room for all units,
+    #: or is yet to be added.
     virtio_scsi: bool = False
     live: tuple[Disk, ...] = ()
     saved: tuple[Disk, ...] = ()
@@ -71,6 +76,15 @@ class Domain:
         """All that it may open on the host."""
         of_disks = (each for disk in self.disks for each in disk.sources)
         return {*of_disks, *self.other_sources}
+
+
+class DomainMigration(enum.Enum):
+    """What libvirt knows of a domain's migration."""
+
+    NONE = enum.auto()
+    UNDER_WAY = enum.auto()
+    #: It is shut off here, as it has gone to another host.
+    DONE = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,3 +106,9 @@ class DiskSpec:
     device: str = "disk"
     #: The XML that the disk had, of which only the source is to change.
     template: str | None = None
+    #: That XML's slice is a swap's, and goes.
+    unslice: bool = False
+    #: For a copy, the bytes of the source to use, if not all.
+    slice: int | None = None
+    #: For the agent's hook.
+    mapping: BlockDeviceMapping | None = None

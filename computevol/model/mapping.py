@@ -15,7 +15,7 @@ from computevol.model.copying import replace
 from computevol.model.errors import Conflict
 from computevol.model.host import Device, Location
 from computevol.model.public import BlockDeviceMapping, NewVolume
-from computevol.model.words import Goal, State
+from computevol.model.words import NOBODY, Goal, State
 
 
 class UnansweredCreate(enum.Enum):
@@ -88,6 +88,28 @@ class Swap:
     target: str | None = None
     #: The volume that Cinder is migrating to this one, until Cinder is told.
     migrating_volume_id: str | None = None
+    #: This volume has all that the guest has written, and will go on to.
+    copied: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """An instance's move, as one of its two hosts has it on record."""
+
+    id: str
+    source: str
+    destination: str
+    #: Each volume that moves, and the source's attachment of it.
+    volumes: tuple[tuple[str, str | None], ...] = ()
+    #: The guest ran on the source, whose definition only a migration removes.
+    live: bool = False
+    #: The source is down, and the destination deletes its attachments.
+    evacuation: bool = False
+    #: The source has yet to finish its open requests.
+    unready: bool = False
+    #: The agent's last call: the host's boot id, and the seconds since then.
+    boot: str = ""
+    uptime: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -211,6 +233,8 @@ class InGuest:
     left_definition: bool = False
     #: When the guest was last known to have a request to let go of it.
     unplug_asked_at: float | None = None
+    #: A swap has shown the guest only a slice of the volume.
+    sliced: bool = False
 
 
 @dataclass(frozen=True)
@@ -249,6 +273,13 @@ class Mapping:
     on_host: OnHost = OnHost()
     disk: InGuest = InGuest()
     nova: InNova | None = None
+    move: Move | None = None
+
+    @property
+    def is_of_a_move(self) -> bool:
+        """A move is recorded for the whole instance, which may have no volume,
+        as a pending release of none."""
+        return self.volume_id == NOBODY and self.instance_id != NOBODY
 
     @property
     def attachment_ids(self) -> tuple[str, ...]:

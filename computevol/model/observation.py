@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from computevol.model.cinder import Attachment
 from computevol.model.copying import replace
 from computevol.model.errors import ComputeVolError
-from computevol.model.guest import Disk, Domain
+from computevol.model.guest import Disk, Domain, DomainMigration
 from computevol.model.mapping import Mapping
 
 
@@ -20,6 +20,7 @@ class Step(enum.Enum):
     LOOK_AT_CINDER = "list the volume's attachments"
     LOOK_AT_NEIGHBOURS = "see who else on this host has the volume"
     LOOK_AT_MIGRATION = "see how far Cinder's migration has come"
+    LOOK_AT_MOVE = "see where the instance is"
     LOOK_FOR_VOLUME = "look for the volume that was to be created"
 
     CREATE_VOLUME = "create the volume"
@@ -37,6 +38,7 @@ class Step(enum.Enum):
 
     COPY = "start to copy the disk"
     AWAIT_COPY = "wait for the copy"
+    RECORD_COPY = "record which volume has the guest's data"
     PIVOT = "switch the disk to the new volume"
     ABORT_COPY = "drop the copy"
     HAND_OVER = "record the new volume as the disk's"
@@ -54,6 +56,9 @@ class Step(enum.Enum):
     FORCE_DETACH = "force-detach with this host's connector"
     DELETE_VOLUME = "delete the volume, unless it has snapshots or a group"
 
+    STAY = "record that the instance lives on this host"
+    LEAVE = "record that the instance lives on the other host"
+
     TURN_BACK = "set the goal back"
     GIVE_UP = "give up, as the attachment is gone"
     START_OVER = "let go of the old connection first"
@@ -63,6 +68,7 @@ class Step(enum.Enum):
     FORGET = "remove the mapping"
 
     AWAIT_GUEST = "wait until the guest can let go"
+    AWAIT_MOVE = "wait until it is known where the instance lives"
     AWAIT_LATE = "wait for a call that timed out"
     REFUSE_GUEST = "refuse: the domain cannot take the disk"
     REFUSE_ELSEWHERE = "refuse: the instance has the volume on another host"
@@ -158,6 +164,18 @@ class Migration:
 
 
 @dataclass(frozen=True)
+class MoveView:
+    """What one host can see of an instance that is moving."""
+
+    domain: Domain | None
+    migration: DomainMigration
+    #: Whether the agent has been silent for ``move_grace_time``.
+    abandoned: bool
+    #: The instance's attachments of the volumes that move, if they matter.
+    attachments: tuple[Attachment, ...] = ()
+
+
+@dataclass(frozen=True)
 class Observation:
     """What this run knows. None and UNKNOWN mean that it has to look."""
 
@@ -172,6 +190,8 @@ class Observation:
     copied: bool = False
     #: An extend has found something to do.
     grown: bool = False
+    #: It could not, as the running guest has only a slice of the volume.
+    still_sliced: bool = False
 
     #: While attaching: whether the recorded source leads to the volume.
     #: While letting go: whether a device is left that nobody else uses.
@@ -197,6 +217,10 @@ class Observation:
     #: Whether a swap's old volume is yet to be released.
     old_volume: Fact = Fact.UNKNOWN
     migration: Migration | None = None
+
+    move: MoveView | None = None
+    #: The host on which the caller says that a moving instance is to live.
+    move_ends_on: str | None = None
 
     #: The step that has failed, and is not worth repeating now.
     failed: Step | None = None

@@ -123,6 +123,20 @@ class Result:
     #: The ``<disk>`` element, once the host is connected.
     disk_xml: str | None = None
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data. Its error has a reason, retryable and a message."""
+        error = self.error
+        return vars(self) | {
+            "outcome": self.outcome.value,
+            "mapping": self.mapping and self.mapping.to_dict(),
+            "error": error
+            and {
+                "reason": error.reason.value,
+                "retryable": error.retryable,
+                "message": str(error),
+            },
+        }
+
 
 class Pending(ComputeVolError):
     """The request is recorded. The same call, or ``recover``, goes on."""
@@ -153,6 +167,9 @@ class Event:
     #: How long the step or the whole operation took.
     seconds: float | None = None
     message: str | None = None
+    #: With the ``progress`` of a swap: the bytes copied, and those in all.
+    done: int | None = None
+    total: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,3 +193,8 @@ class Finding:
     remedy: Remedy | None = dataclasses.field(
         default=Remedy.UNKNOWN, compare=False
     )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data."""
+        remedy = self.remedy and self.remedy.value
+        return vars(self) | {"places": dict(self.places), "remedy": remedy}

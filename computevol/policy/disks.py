@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from computevol.model import GIB, Device, Disk, DiskSpec, Domain, Mapping
+from computevol.model import (
+    GIB,
+    Device,
+    Disk,
+    DiskSpec,
+    Domain,
+    Mapping,
+    Reason,
+)
 from computevol.model.errors import Conflict, Waiting
 from computevol.policy import naming
 
@@ -34,7 +42,26 @@ def spec(
         secret=disk.secret,
         device=disk.device_type,
         template=disk.xml or (like.xml if like else None),
+        unslice=disk.sliced,
+        mapping=mapping.public(),
     )
+
+
+def slice_for_copy(mapping: Mapping, capacity: int) -> int | None:
+    """libvirt copies only between equals, so a larger volume is cut to the
+    old one's size. A LUKS header is part of that."""
+    size = capacity + (-capacity % GIB if mapping.on_host.encrypted else 0)
+    return size if size < (mapping.volume.size or 0) * GIB else None
+
+
+def check_device_type(mapping: Mapping, device: Device) -> None:
+    plain = device.source.kind == "block" and not mapping.on_host.encrypted
+    if mapping.disk.device_type == "lun" and not plain:
+        raise Conflict(
+            "a lun must be a SCSI device of the host, with no encryption; "
+            "attach this volume as a disk",
+            reason=Reason.UNSUPPORTED,
+        )
 
 
 def mountpoint(mapping: Mapping) -> str | None:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from computevol.model import Disk, Domain, Mapping, limits
 from computevol.model.errors import InvalidRequest
 
-PREFIXES = {"virtio": "vd", "scsi": "sd"}
+PREFIXES = {"virtio": "vd", "scsi": "sd", "sata": "sd"}
 _NAME = re.compile(r"(?:/dev/)?([a-z]d[a-z]{1,3})", re.ASCII)
 _VOLUME = re.compile(r"volume-([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
@@ -29,8 +29,8 @@ def parse(device: object, bus: object) -> tuple[str | None, str | None]:
     """The device name and the bus that a caller means, if any."""
     if bus is not None and (not isinstance(bus, str) or bus not in PREFIXES):
         raise InvalidRequest(
-            f"the bus {limits.shown(bus)} cannot be hot-plugged; use virtio "
-            "or scsi"
+            f"{limits.shown(bus)} is not a bus for volumes; use virtio or "
+            "scsi, or sata for a guest that is shut off"
         )
     if device is None:
         return None, bus
@@ -41,12 +41,12 @@ def parse(device: object, bus: object) -> tuple[str | None, str | None]:
             f"{limits.shown(device)} is not a device name; use one like "
             "/dev/vdb or /dev/sdb, or leave it out"
         )
-    if bus not in (None, buses[0]):
+    if bus not in (None, *buses):
         raise InvalidRequest(
             f"{device} is not a name on the {bus} bus; use one like "
             f"/dev/{PREFIXES[str(bus)]}b, or leave it out"
         )
-    return device_name(match[1]), buses[0]
+    return device_name(match[1]), bus or buses[0]
 
 
 def _suffixes() -> Iterator[str]:

@@ -15,11 +15,16 @@ from computevol.model import (
     Pending,
     State,
     Step,
+    replace,
 )
 from computevol.model.errors import ComputeVolError, Conflict
 
 #: The plan of a dry run that has no step to take.
 NOTHING = "nothing"
+_SLICED = (
+    "the guest sees the new size at its next start, as this libvirt cannot "
+    "grow a disk that was swapped to a larger volume"
+)
 
 
 class Words(NamedTuple):
@@ -106,6 +111,7 @@ def failed(error: ComputeVolError, mapping: Mapping | None = None) -> Report:
 def pending(
     words: Words, mapping: Mapping | None, why: ComputeVolError | None
 ) -> Report:
+    words = OTHER if mapping and mapping.is_of_a_move else words
     owed = words is DETACH and mapping is not None and mapping.release_pending
     lead = "only Cinder's release is owed" if owed else "not finished yet"
     error = Pending(
@@ -171,12 +177,36 @@ def of_attach(
 
 def of_extend(end: Ending, was: Mapping) -> Report:
     report = conclude(end, was.goal, OTHER)
+    if report.outcome is Outcome.DONE and end.seen.still_sliced:
+        return replace(report, message=_SLICED)
     changed = end.seen.grown or was.request.extend
     if report.outcome is Outcome.DONE and not changed:
         size = end.mapping.volume.size
         note = f"the volume has {size} GiB in Cinder, as before"
         return Report(Outcome.ALREADY_DONE, report.mapping, message=note)
     return report
+
+
+def of_swap(end: Ending, was: Mapping | None) -> Report:
+    report = conclude(end, Goal.ATTACHED, OTHER, was=was)
+    if report.error or not end.seen.still_sliced:
+        return report
+    return replace(report, message=_SLICED)
+
+
+def of_move(end: Ending) -> Report:
+    """Of the record of a move. Only an end that was not asked for waits."""
+    if Step.STAY in end.steps or Step.LEAVE in end.steps:
+        step = Step.STAY if Step.STAY in end.steps else Step.LEAVE
+        said = step.value.removeprefix("record that ")
+        return Report(Outcome.DONE, message=f"the move has ended: {said}")
+    if end.error is None:
+        return Report(Outcome.ALREADY_DONE)
+    if end.seen.move_ends_on:
+        return failed(end.error)
+    error = Pending(f"the instance's move has not ended: {end.error}")
+    error.__cause__ = end.error
+    return Report(Outcome.PENDING, error=error)
 
 
 def of_forget(end: Ending) -> Report:

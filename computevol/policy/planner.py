@@ -23,13 +23,15 @@ from computevol.model import (
     TimedOutCall,
     Veto,
 )
-from computevol.policy import attachments, vetoes
+from computevol.policy import attachments, moves, transitions, vetoes
 
 
 def next_step(mapping: Mapping, seen: Observation) -> Step | Veto:
     mapping.check_whole()
     if seen.failed:
         return _after_failure(mapping, seen)
+    if mapping.move:
+        return moves.next_step(mapping, mapping.move, seen)
     if mapping.request.forbidden:
         return vetoes.forbidden()
     if mapping.origin.to_create or mapping.origin.creating:
@@ -40,8 +42,11 @@ def next_step(mapping: Mapping, seen: Observation) -> Step | Veto:
         # The domain's real source decides which volume is live.
         if seen.guest is None:
             return Step.LOOK_AT_GUEST
-        if seen.guest.names_disk:
+        whole = transitions.copy_is_whole(mapping, seen.guest)
+        if seen.guest.names_disk or (whole and seen.guest.domain is None):
             return Step.HAND_OVER
+        if whole != mapping.swap.copied:
+            return Step.RECORD_COPY
     if mapping.state is State.DETACHING:
         return _let_go(mapping, seen)
     if mapping.state is State.RELEASING:
@@ -120,16 +125,19 @@ def _attach(mapping: Mapping, seen: Observation) -> Step | Veto:
     if mapping.goal is Goal.ATTACHED and not swapping:
         if guest.running and not guest.live:
             return Step.PLUG
+        if guest.saved and guest.saved.sliced and mapping.disk.sliced:
+            return Step.UNDEFINE  # at its next start it is to see it all
         if guest.definition_lacks_disk:
             return Step.DEFINE
-    if attachments.to_complete(mapping, seen):
-        return Step.COMPLETE
-    if not swapping:
-        return Step.SETTLE
-    if guest.copying is None:
+    if swapping and guest.copying is None:
         # libvirt drops a failed copy quietly: no job does not mean done.
         return vetoes.copy_dropped() if seen.copied else Step.COPY
-    return Step.PIVOT if guest.copying.mirror_ready else Step.AWAIT_COPY
+    if swapping and not mapping.swap.copied:
+        return Step.AWAIT_COPY
+    # Only now, so that Cinder too shows how far a dead host's swap had come.
+    if attachments.to_complete(mapping, seen):
+        return Step.COMPLETE
+    return Step.PIVOT if swapping else Step.SETTLE
 
 
 def _get_export(

@@ -10,6 +10,7 @@ from computevol.model import (
     Fact,
     Fence,
     Goal,
+    GuestView,
     Mapping,
     Observation,
     OnHost,
@@ -51,7 +52,7 @@ def letting_go(mapping: Mapping, goal: Goal) -> Mapping:
     )
 
 
-def _fenced(mapping: Mapping) -> Mapping:
+def taken_over(mapping: Mapping) -> Mapping:
     """The mapping once another host has taken over."""
     gone = letting_go(mapping, Goal.GONE)
     return replace(gone, request=replace(gone.request, fenced=True))
@@ -159,7 +160,7 @@ def to_fence(fence: Fence, theirs: Iterable[Mapping]) -> list[Mapping]:
     for old in theirs:
         known = set(old.attachment_ids) <= set(fence.attachment_ids)
         if known and not (old.request.fenced or old.damaged):
-            new = _fenced(old)
+            new = taken_over(old)
             # It will not find the attachment that a failed connect left.
             if old.cinder.unanswered_create is UnansweredCreate.CONNECT:
                 new = new.with_export_in_doubt()
@@ -172,8 +173,9 @@ def caught_up(mapping: Mapping, stored: Mapping) -> Mapping:
     """The store is ahead of the run: by a write of ours that was in doubt,
     or by another host that has fenced this one."""
     if stored.request.fenced and not mapping.request.fenced:
-        mapping = _fenced(mapping)
-    return replace(mapping, generation=stored.generation)
+        mapping = taken_over(mapping)
+    move = stored.move and mapping.move  # one that has ended stays so
+    return replace(mapping, generation=stored.generation, move=move)
 
 
 def to_put_back(mapping: Mapping, disk: Disk) -> Mapping:
@@ -184,6 +186,16 @@ def to_put_back(mapping: Mapping, disk: Disk) -> Mapping:
     return replace(mapping, goal=Goal.ATTACHED, disk=kept)
 
 
+def copy_is_whole(mapping: Mapping, guest: GuestView) -> bool:
+    """Whether a swap's new volume has all of the guest's data, and is to keep
+    it. Where no domain is left to ask, the record has the last word."""
+    if mapping.state is not State.ATTACHING:
+        return False
+    if guest.domain is None:
+        return mapping.swap.copied
+    return guest.copying is not None and guest.copying.mirror_ready
+
+
 def handed_over(mapping: Mapping) -> Mapping:
     """After a pivot, the new mapping takes the disk's name."""
     swap, fenced = mapping.swap, mapping.request.fenced
@@ -191,7 +203,11 @@ def handed_over(mapping: Mapping) -> Mapping:
         mapping.named(naming.device_name(swap.target or "")),
         goal=Goal.GONE if fenced else Goal.ATTACHED,
         state=State.DETACHING if fenced else State.ATTACHING,
-        request=replace(mapping.request, rollback_to=None),
+        request=replace(
+            mapping.request,
+            rollback_to=None,
+            extend=mapping.disk.sliced and not fenced,
+        ),
         swap=Swap(migrating_volume_id=swap.migrating_volume_id),
         volume=replace(mapping.volume, former_id=swap.old_volume_id),
     )

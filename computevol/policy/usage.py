@@ -271,7 +271,11 @@ def secret_is_shared(
     return any(
         other.uuid != mapping.uuid and other.holds_host for other in of_volume
     ) or any(
-        disk.secret == mapping.disk.secret or bears(disk, mapping.volume_id)
+        disk.secret == mapping.disk.secret
+        # Its own guest has let go, but keeps the serial after a swap.
+        or (
+            domain.id != mapping.instance_id and bears(disk, mapping.volume_id)
+        )
         for domain in domains
         for disk in domain.disks
         if disk.secret

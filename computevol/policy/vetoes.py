@@ -197,9 +197,13 @@ def guest_cannot_take(mapping: Mapping, guest: GuestView) -> Veto | None:
             "the guest has a saved image, which would come back without the "
             "disk; start the guest first"
         )
+    elif wanted and mapping.disk.bus == "sata" and guest.running:
+        if guest.live:
+            return None
+        why = "QEMU plugs nothing into the sata bus; stop the guest first"
     else:
         return None
-    return Veto(Step.REFUSE_GUEST, Conflict(why))
+    return Veto(Step.REFUSE_GUEST, Conflict(why, reason=Reason.INSTANCE_STATE))
 
 
 def copy_dropped() -> Veto:

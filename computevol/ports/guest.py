@@ -8,6 +8,7 @@ from computevol.model import (
     Disk,
     DiskSpec,
     Domain,
+    DomainMigration,
 )
 from computevol.ports.marks import change
 
@@ -24,6 +25,8 @@ class Guest(Protocol):
         """Reads none of the domains."""
 
     def is_paused(self, instance_id: str) -> bool: ...
+
+    def migration(self, instance_id: str) -> DomainMigration: ...
 
     def disk_xml(self, spec: DiskSpec) -> str: ...
 
@@ -64,10 +67,11 @@ class Guest(Protocol):
 
     @change
     def copy(self, instance_id: str, disk: Disk, spec: DiskSpec) -> None:
-        """Start to mirror a live disk."""
+        """Start to mirror a live disk. Once the copy is ready, it has each
+        write before the guest is told so."""
 
-    def copied(self, instance_id: str, disk: Disk) -> float:
-        """How much of the copy is done, from 0 to 1. With no copy, 1."""
+    def copied(self, instance_id: str, disk: Disk) -> tuple[int, int] | None:
+        """The bytes copied, and those to copy. None if there is no copy."""
 
     @change
     def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:

@@ -43,6 +43,9 @@ class Locks(Protocol):
     def held(self, names: Sequence[str]) -> set[str]:
         """Which of these somebody holds. Creates nothing."""
 
+    def named(self, prefix: str) -> set[str]:
+        """All with this prefix that may be held, each less the prefix."""
+
     def sweep(self) -> None:
         """Remove what killed processes left."""
 
@@ -79,6 +82,7 @@ class Parts:
     settle_time: float = 300.0
     grace_time: float = 600.0
     stale_time: float = 21600.0
+    move_grace_time: float = 300.0
     max_repairs: int = 10
     #: How many volumes one call works on at a time.
     max_threads: int = 256

@@ -8,6 +8,7 @@ from computevol.testing._clock import FakeClock
 from computevol.testing._cloud import FakeCloud, FakeHost
 from computevol.testing._faults import Crash, Fault
 from computevol.testing._guest import FakeGuest
+from computevol.testing._tokens import FakeToken
 
 __all__ = [
     "Crash",
@@ -17,5 +18,6 @@ __all__ = [
     "FakeCloud",
     "FakeGuest",
     "FakeHost",
+    "FakeToken",
     "Fault",
 ]

@@ -23,9 +23,10 @@ from computevol.model.errors import (
 )
 from computevol.model.explanation import Happening
 from computevol.ports import Call
+from computevol.testing import _tokens as tokens
 from computevol.testing._cinder import FakeAttachment, FakeCinder, VolumeRecord
 
-PROJECT = Project("https://cinder.invalid/v3", "demo")
+PROJECT = Project("https://cinder.invalid/v3", tokens.PROJECT_ID)
 _SHARED_TARGETS = {"fibre_channel": True, "nvmeof": None}
 
 
@@ -44,6 +45,7 @@ class CinderClient:
         *,
         admin: bool = False,
     ) -> Project:
+        tokens.token_of(call)
         if project is not None and project.endpoint != PROJECT.endpoint:
             raise ConfigurationError(f"the volume lives at {project.endpoint}")
         if admin and not self._admin:
@@ -51,14 +53,18 @@ class CinderClient:
         return PROJECT
 
     def caller(self, call: Call, volume_id: str | None) -> Caller:
-        """Any token is a member's, of the one project."""
-        exists = not volume_id or self._cinder.status(volume_id) != "deleted"
-        return Caller(PROJECT.project_id, frozenset({"member"}), exists)
+        token, sees = tokens.token_of(call), True
+        if volume_id:
+            exists = self._cinder.status(volume_id) != "deleted"
+            sees = exists and token._sees_volumes
+        return Caller(token.project_id, frozenset(token.roles), sees)
 
     def volume(self, call: Call, volume_id: str) -> Volume:
+        tokens.check_reads(call)
         return self._show_volume(self._cinder._volume(volume_id))
 
     def attachment(self, call: Call, attachment_id: str) -> Attachment:
+        tokens.check_reads(call)
         return self._show(self._cinder._attachment(attachment_id), None, None)
 
     def volumes_named(self, call: Call, name: str) -> list[Volume]:
@@ -92,6 +98,7 @@ class CinderClient:
         *,
         read_only: bool,
     ) -> Attachment:
+        tokens.check_writes(call)
         cinder = self._cinder
         made = cinder._reserve(volume_id, instance_id, read_only=read_only)
         if connector is None:
@@ -101,10 +108,12 @@ class CinderClient:
     def update(
         self, call: Call, attachment_id: str, connector: Mapping[str, Any]
     ) -> Attachment:
+        tokens.check_writes(call)
         made = self._cinder._update(attachment_id, connector["host"])
         return self._show(made, True, None)
 
     def complete(self, call: Call, attachment_id: str) -> None:
+        tokens.check_writes(call)
         self._cinder._complete(attachment_id)
 
     def roll_detaching(self, call: Call, volume_id: str) -> None:
@@ -128,6 +137,7 @@ class CinderClient:
         project: Project | None,
     ) -> None:
         _must_be_able_to_see(project)
+        tokens.check_writes(call)
         try:
             self._cinder._delete(attachment_id)
         except NotFound as error:
@@ -136,6 +146,7 @@ class CinderClient:
     def unexport(
         self, call: Call, volume_id: str, connector: Mapping[str, Any]
     ) -> None:
+        tokens.check_writes(call)
         self._cinder._terminate(volume_id, connector["host"])
 
     def force_detach(
@@ -162,6 +173,7 @@ class CinderClient:
         mark: str,
         project: Project | None,
     ) -> str:
+        tokens.check_writes(call)
         cinder = self._cinder
         size, data = recipe.size or 0, None
         if recipe.snapshot_id:
@@ -193,6 +205,7 @@ class CinderClient:
         return next((each.id for each in volumes if each.mark == mark), None)
 
     def delete_volume(self, call: Call, volume_id: str) -> None:
+        tokens.check_writes(call)
         status = self._cinder.status(volume_id)
         if status == "deleted":
             return

@@ -10,12 +10,18 @@ import fixtures
 
 from computevol.adapters.threads import Threads
 from computevol.api import VolumeManager
-from computevol.model import Event
+from computevol.model import BlockDeviceMapping, Event
 from computevol.ports import Parts
 from computevol.testing._cinder import FakeCinder
 from computevol.testing._cinder_client import CinderClient, FakeKeys
 from computevol.testing._clock import FakeClock
-from computevol.testing._faults import Fault, Gate, Rule, Trouble
+from computevol.testing._faults import (
+    Fault,
+    Gate,
+    Rule,
+    Trouble,
+    check_pattern,
+)
 from computevol.testing._guest import FakeGuest, split_disks
 from computevol.testing._host import Kernel
 from computevol.testing._hypervisor import Hypervisor
@@ -76,7 +82,7 @@ class FakeCloud(fixtures.Fixture):
     """Real managers, on a Cinder, hosts and guests that live in memory.
 
     :param shared_store: whether the hosts have one store, or one each.
-    :param settle_time: as ``[cinder] settle_time``.
+    :param settle_time: as ``[cinder] settle_time``, and ``move_grace_time``.
     """
 
     def __init__(
@@ -117,6 +123,7 @@ class FakeCloud(fixtures.Fixture):
         availability_zone: str = "nova",
         cross_az_attach: bool = True,
         max_threads: int = 1,
+        adjust_disk: Callable[[str, BlockDeviceMapping], str] | None = None,
     ) -> VolumeManager:
         """Another one for the same host is like a restart of the agent.
 
@@ -124,6 +131,7 @@ class FakeCloud(fixtures.Fixture):
         :param max_threads: more than 1 makes the order of events vary.
         """
         machine, wrap = self.host(host), self._gate.wrap
+        machine._hypervisor.adjust = adjust_disk
         client = CinderClient(self.cinder, host, admin=admin)
         return VolumeManager(
             Parts(
@@ -139,6 +147,7 @@ class FakeCloud(fixtures.Fixture):
                 zone=availability_zone,
                 cross_az_attach=cross_az_attach,
                 settle_time=self.settle_time,
+                move_grace_time=self.settle_time,
                 max_threads=max_threads,
                 workers=Threads() if max_threads > 1 else None,
             )
@@ -197,6 +206,7 @@ class FakeCloud(fixtures.Fixture):
         :param skip: how many of them succeed first.
         :param delay: the seconds until a ``late`` or ``slow`` call lands.
         """
+        check_pattern(call)
         count = math.inf if times is None else times
         trouble = Trouble(Fault(how), delay)
         self._gate.rules.append(Rule(call, trouble, count, skip, host))

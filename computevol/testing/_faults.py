@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import difflib
 import fnmatch
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from computevol.model.errors import ComputeVolError, Unanswered, Unavailable
+from computevol import ports
+from computevol.model.errors import (
+    ComputeVolError,
+    InvalidRequest,
+    Unanswered,
+    Unavailable,
+)
 from computevol.model.words import Word
 from computevol.ports.marks import CHANGES
 from computevol.testing._clock import FakeClock
@@ -18,6 +25,29 @@ T = TypeVar("T")
 
 # These reach nothing outside the process.
 _INWARD = {"close", "describe", "disk_xml", "needs_guard", "resolve"}
+_PORTS = {
+    "store": ports.Store,
+    "cinder": ports.Cinder,
+    "host": ports.Host,
+    "guest": ports.Guest,
+    "keys": ports.Keys,
+    "nova": ports.Nova,
+}
+
+
+def check_pattern(pattern: str) -> None:
+    """A fault that can never happen would let a test pass for nothing."""
+    names = [
+        f"{place}.{name}"
+        for place, port in _PORTS.items()
+        for name in vars(port)
+        if not (name.startswith("_") or name in _INWARD)
+    ]
+    if not fnmatch.filter(names, pattern):
+        near = difflib.get_close_matches(pattern, names, cutoff=0)
+        raise InvalidRequest(
+            f"no call is named {pattern!r}; use one like {', '.join(near)}"
+        )
 
 
 class Crash(BaseException):

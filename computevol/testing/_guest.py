@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from computevol.adapters.guest import xml
 from computevol.model import GIB, Disk, Domain
-from computevol.model.errors import Conflict, NotFound
+from computevol.model.errors import Conflict, InvalidRequest, NotFound
 from computevol.testing._array import Storage
 
 if TYPE_CHECKING:
@@ -32,7 +32,12 @@ def parse_disk(element: str) -> Disk:
 def split_disks(disks: Iterable[str]) -> list[str]:
     """One ``<disk>`` element in each string."""
     devices = ElementTree.fromstring(f"<devices>{''.join(disks)}</devices>")
-    return [xml.text(each) for each in devices.iterfind("disk")]
+    for each in devices:
+        if each.tag != "disk":
+            raise InvalidRequest(
+                f"<{each.tag}> is not a disk; give results' disk_xml"
+            )
+    return [xml.text(each) for each in devices]
 
 
 @dataclasses.dataclass(eq=False)
@@ -68,6 +73,7 @@ class Drive:
         disk[:] = [
             new.findall("source")[0] if each.tag == "source" else each
             for each in disk
+            if each.tag != "encryption"
         ]
         self.rewrite(xml.text(disk))
         self.storage = storage
@@ -90,6 +96,8 @@ class FakeGuest:
         self.deaf = False
         #: The seconds that a block copy takes.
         self.copy_time = 1.0
+        #: libvirt is in the middle of migrating it.
+        self.migrating = False
         self._hypervisor = hypervisor
         self._live: list[Drive] = []
         self._saved: list[Drive] = []
@@ -229,6 +237,9 @@ class FakeGuest:
         disk = drive.disk
         drive.storage = storage = self._reach(drive)
         drive.capacity = storage.size * GIB
+        if disk.sliced:
+            (part,) = ElementTree.fromstring(element).iterfind(".//slice")
+            drive.capacity = int(part.attrib["size"])
         if disk.secret:
             if self._hypervisor.secret(disk.secret) != storage.passphrase:
                 raise Conflict(f"no secret {disk.secret} opens {disk.source}")

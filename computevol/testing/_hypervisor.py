@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from uuid import UUID, uuid5
 
 from computevol.adapters.guest import xml
-from computevol.model import GIB, Disk, DiskSpec, Domain
+from computevol.model import GIB, Disk, DiskSpec, Domain, DomainMigration
 from computevol.model.errors import Conflict
 from computevol.testing._array import Storage
 from computevol.testing._cinder import FakeCinder
@@ -24,6 +24,7 @@ class Hypervisor:
         self.secrets: dict[str, tuple[str, bytes]] = {}
         #: Whether a disk has left a guest since anybody asked.
         self.removed = False
+        self.adjust: xml.Adjust | None = None
         self._cinder = cinder
 
     def add(self, id: str, name: str, disks: Iterable[str]) -> FakeGuest:
@@ -69,13 +70,21 @@ class Hypervisor:
         guest = self.guests.get(instance_id)
         return guest is not None and guest.state == "paused"
 
+    def migration(self, instance_id: str) -> DomainMigration:
+        guest = self.guests.get(instance_id)
+        if guest and guest.running and guest.migrating:
+            return DomainMigration.UNDER_WAY
+        return DomainMigration.NONE
+
     def disk_xml(self, spec: DiskSpec) -> str:
-        return xml.disk_xml(spec)
+        return xml.disk_xml(spec, adjust=self.adjust)
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
         guest, element = self._running(instance_id), self.disk_xml(spec)
         disk = parse_disk(element)
         _refuse_duplicate(guest._live, disk)
+        if disk.bus == "sata":
+            raise Conflict("disk bus 'sata' does not support hotplugging")
         drive = guest._open(element)
         shareable = "<shareable" in element
         for other in self.guests.values():
@@ -132,6 +141,8 @@ class Hypervisor:
     def resize(self, instance_id: str, disk: Disk, size: int) -> None:
         drive = _must_find(self._running(instance_id)._live, disk)
         device = self.kernel.devices.get(disk.source)
+        if drive.disk.sliced:
+            raise Conflict("Cannot resize fixed-size raw disks")
         if device and size > device.size * GIB:
             raise Conflict("Cannot grow device files")
         drive.capacity = size
@@ -141,7 +152,7 @@ class Hypervisor:
         drive = _must_find(guest._live, disk)
         if drive.mirror:
             raise Conflict(f"{disk.target} is in an active block job")
-        target = guest._open(self.disk_xml(spec))
+        target = guest._open(xml.destination_xml(spec))
         if target.capacity != drive.capacity:
             return  # libvirt drops the job, and says nothing
         drive.mirror = target.storage
@@ -158,11 +169,13 @@ class Hypervisor:
 
         self.clock.later(guest.copy_time, ready)
 
-    def copied(self, instance_id: str, disk: Disk) -> float:
+    def copied(self, instance_id: str, disk: Disk) -> tuple[int, int] | None:
         guest = self.guests.get(instance_id)
         drive = _find(guest._live, disk) if guest else None
-        busy = drive and drive.mirror and not drive.disk.mirror_ready
-        return 0.5 if busy else 1.0
+        if not (drive and drive.mirror):
+            return None
+        total = drive.capacity
+        return total if drive.disk.mirror_ready else total // 2, total
 
     def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
         guest = self._running(instance_id)

@@ -47,5 +47,9 @@ class MemoryLocks:
     def held(self, names: Sequence[str]) -> set[str]:
         return {name for name in names if name in self._holders}
 
+    def named(self, prefix: str) -> set[str]:
+        found = (n for n in list(self._holders) if n.startswith(prefix))
+        return {name.removeprefix(prefix) for name in found}
+
     def sweep(self) -> None:
         """A lock in memory leaves nothing behind."""

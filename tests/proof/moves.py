@@ -1,11 +1,13 @@
 """The agent's longer flows, for which it keeps an instance to itself."""
 
+import contextlib
+
 from computevol import ComputeVolError
 from tests.proof.agent import Agent
 from tests.proof.rules import Violation
 from tests.proof.world import SETTLE_TIME, Instance
 
-EXCLUSIVE = ("migrate", "evacuate", "shelve", "unshelve", "rebuild")
+EXCLUSIVE = ("migrate", "evacuate", "shelve", "unshelve", "rebuild", "move")
 
 
 class Mover(Agent):
@@ -107,6 +109,79 @@ class Mover(Agent):
         else:
             guest.destroy()
             self._arrive(host, self._define(host, disks))
+
+    def _must(self, host, verb, *args):
+        """Until it has taken effect, and in the end with no faults."""
+        for risk in (self.step.risk, self.step.risk, 0, 0, 0, 0):
+            word, details = self.world.call(self.dice, risk, host, verb, *args)
+            if word == "done":
+                break
+            self.world.clock.pause(SETTLE_TIME / 2)
+        return details
+
+    def move(self):
+        """With the calls for a whole instance, whatever is pending. The agent
+        may die before it ends the move, which is then left to recover."""
+        instance, world, host = self.instance, self.world, self._elsewhere()
+        guest, source = instance.guest, instance.host
+        if not (guest and host) or guest.state == "saved" or instance.cold:
+            return
+        if world.rows(host, instance) or self._is_harmed():
+            return
+        if not guest.running:
+            guest.destroy()
+            guest = instance.guest = None
+        word, handover = self.call("begin_move", host)
+        word, results = (
+            world.call(
+                self.dice, self.step.risk, host, "prepare_move", handover
+            )
+            if word == "done"
+            else (word, None)
+        )
+        arrived = None
+        if word == "done" and self.chance(0.85) and not self._is_harmed():
+            for each in results:
+                self.allow(each.volume_id, host)
+            disks = [each.disk_xml for each in results]
+            with contextlib.suppress(ComputeVolError):
+                arrived = (
+                    guest.migrate(self.cloud.host(host), disks)
+                    if guest
+                    else self._define(host, disks)
+                )
+        if arrived:
+            instance.host, instance.guest = host, arrived
+            self.note(f"{arrived.name} is here now")
+        if self.chance(0.3) and self.alone:
+            world.counts["moves that were left to recover"] += 1
+            world.clock.pause(SETTLE_TIME)
+            for each in (host, source, host, source):
+                self._must(each, "recover")
+            if any(
+                r.move for h in world.hosts for r in world.rows(h, instance)
+            ):
+                if not self._is_harmed():
+                    raise Violation("recover has not ended a move")
+        for each in (host, source):
+            self._must(
+                each, "finish_move" if arrived else "abort_move", instance.id
+            )
+        if instance.guest is None:
+            self._must(source, "shelve", instance.id)
+
+    def _is_harmed(self):
+        """Whether an outsider or Cinder has a hand in one of its volumes."""
+        for host in self.world.hosts:
+            for row in self.world.rows(host, self.instance):
+                volume = self.cinder._volumes.get(row.volume_id)
+                if not row.is_of_a_move and (
+                    volume is None
+                    or volume.migrating_to
+                    or volume.storage in self.world.rules.excused
+                ):
+                    return True
+        return False
 
     def evacuate(self):
         world, instance = self.world, self.instance

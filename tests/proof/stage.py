@@ -172,6 +172,8 @@ class Story:
     refused: tuple | None = None
     #: What is done last, without faults.
     afterwards: Callable = lambda: None
+    #: recover cannot finish it, so the command is always run again.
+    needs_agent: bool = False
 
 
 #: By name: what builds the story on a stage, and the kinds that it is told of.

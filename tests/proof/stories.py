@@ -224,11 +224,24 @@ def _swapping(s, new, survivor, **options):
     )
 
 
-@story("rbd iscsi fc nfs transient")
+@story("rbd iscsi fc nfs transient encrypted")
 def swap(s):
     s.do("attach")
     new = s.new_volume()
     return _swapping(s, new, new)
+
+
+@story("iscsi")
+def swap_to_a_larger_volume(s):
+    s.do("attach")
+    new = s.new_volume()
+    s.cinder.extend(new, 2)
+    told = _swapping(s, new, new)
+
+    def whole():
+        return told.holds() and not s.guest._saved[0].disk.sliced
+
+    return dataclasses.replace(told, holds=whole)
 
 
 @story("rbd iscsi")

@@ -10,7 +10,13 @@ import dataclasses
 import random
 
 from computevol.testing import Fault
-from tests.proof import agreement, injection, repairs, stories  # noqa: F401
+from tests.proof import (  # noqa: F401
+    agreement,
+    injection,
+    instance_stories,
+    repairs,
+    stories,
+)
 from tests.proof.rules import Violation
 from tests.proof.stage import KINDS, SETTLE_TIME, STORIES, TIMEOUT, Stage
 
@@ -108,7 +114,9 @@ class Trial:
     def end(self, sequel):
         """No more faults: go on until all is at rest, and check where."""
         story, first = self.story, self.outcomes[0]
-        if self.outcomes[-1] != "done":
+        if story.needs_agent and sequel == "recover":
+            self._insist(sequel := "same")
+        elif self.outcomes[-1] != "done":
             self._insist(sequel)
         self._settle()
         if sequel == "recover" and first != "done" and story.failed is None:

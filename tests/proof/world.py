@@ -22,6 +22,7 @@ from tests.proof.scheduler import Scheduler
 SETTLE_TIME = 10.0
 _MOST_CALLS = 20_000
 _KNOWN_DISKS = {}
+_UNSEEN = ("connection", "mapping")
 
 
 @dataclasses.dataclass(eq=False)
@@ -54,7 +55,7 @@ class Operation:
 
 def _disk_xml(spec):
     """The same few disks come up again and again."""
-    key = tuple(v for k, v in vars(spec).items() if k != "connection")
+    key = tuple(v for k, v in vars(spec).items() if k not in _UNSEEN)
     if key not in _KNOWN_DISKS:
         _KNOWN_DISKS[key] = xml.disk_xml(spec)
     return _KNOWN_DISKS[key]

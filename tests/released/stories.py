@@ -189,6 +189,8 @@ def forced(w):
 def swap_copying(w):
     old, new = w.attached(), w.cloud.create_volume()
     w.crash("guest.copy", "swap", old, new, how="crash-after")
+    # The release completed the attachment before it began the copy.
+    w.cinder._complete(w.cinder.attachments(new)[0].id)
     return {old: FREE, new: ATTACHED}
 
 

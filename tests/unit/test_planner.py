@@ -343,7 +343,13 @@ def test_every_start_keeps_the_rules_and_comes_to_rest(
 
 
 def test_the_walks_reach_every_step():
-    missing = set(Step)
+    # The record of a move has its own, which test_moves.py goes through.
+    missing = set(Step) - {
+        Step.LOOK_AT_MOVE,
+        Step.AWAIT_MOVE,
+        Step.STAY,
+        Step.LEAVE,
+    }
     for state, goal in PLACES:
         if missing:
             missing -= walks_from(state, goal, SAMPLE)[2]

@@ -14,7 +14,7 @@ import libvirt
 
 from computevol.adapters.guest import hotplug, sources, xml
 from computevol.adapters.guest.connection import Connection
-from computevol.model import Disk, DiskSpec, Domain, as_uuid
+from computevol.model import Disk, DiskSpec, Domain, DomainMigration, as_uuid
 from computevol.model.errors import Conflict, Silent, Unavailable
 
 CONFIG = libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -23,6 +23,17 @@ _WHOLE_DEFINITION = (
 )
 
 _PAUSED = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED)
+
+_MIGRATED = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED)
+_MIGRATING = {
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP),
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION),
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_POSTCOPY),
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_POSTCOPY_FAILED),
+    (libvirt.VIR_DOMAIN_RUNNING, libvirt.VIR_DOMAIN_RUNNING_POSTCOPY),
+}
+# Before libvirt 8.0 there is none, and a ready copy may lag behind the guest.
+_IN_STEP = getattr(libvirt, "VIR_DOMAIN_BLOCK_COPY_SYNCHRONOUS_WRITES", 0)
 
 _POLL_SECONDS = 0.2
 # A QEMU whose monitor has owed an answer for this long is not measured.
@@ -40,6 +51,14 @@ def _unless(code: int) -> Iterator[None]:
 
 def _tree(domain: Any, flags: int = 0) -> ElementTree.Element:
     return ElementTree.fromstring(domain.XMLDesc(flags))
+
+
+def _sends(domain: Any) -> bool:
+    """On the host that receives a guest, libvirt gives no statistics."""
+    with _unless(libvirt.VIR_ERR_OPERATION_UNSUPPORTED):
+        sending = libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT
+        return bool(domain.jobStats().get("operation") == sending)
+    return True
 
 
 def _read(domain: Any) -> Domain:
@@ -77,9 +96,10 @@ class LibvirtGuest:
         uri: str,
         given: Any = None,
         cache_modes: Mapping[str, str] | None = None,
+        adjust: xml.Adjust | None = None,
     ) -> None:
         self._libvirt = Connection(uri, given)
-        self._cache_modes = cache_modes
+        self._cache_modes, self._adjust = cache_modes, adjust
 
     def close(self) -> None:
         self._libvirt.close()
@@ -128,16 +148,33 @@ class LibvirtGuest:
             state, _ = connection.lookupByUUIDString(instance_id).state()
             return state in _PAUSED
 
+    def migration(self, instance_id: str) -> DomainMigration:
+        with (
+            self._reading(f"domain {instance_id}") as connection,
+            _unless(libvirt.VIR_ERR_NO_DOMAIN),
+        ):
+            domain = connection.lookupByUUIDString(instance_id)
+            state = tuple(domain.state())
+            if state == _MIGRATED:
+                return DomainMigration.DONE
+            if state in _MIGRATING or (domain.isActive() and _sends(domain)):
+                return DomainMigration.UNDER_WAY
+        return DomainMigration.NONE
+
     def disk_xml(self, spec: DiskSpec) -> str:
-        return xml.disk_xml(spec, self._cache_modes)
+        return xml.disk_xml(spec, self._cache_modes, self._adjust)
 
     def plug(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"plug {spec.target}") as domain:
+            if spec.bus == "scsi" and xml.lacks_scsi_controller(_tree(domain)):
+                hotplug.attach(domain, xml.SCSI_CONTROLLER, "virtio")
             hotplug.attach(domain, self.disk_xml(spec), spec.bus)
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"define {spec.target}") as domain:
             tree = _tree(domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
+            if spec.bus == "scsi" and xml.lacks_scsi_controller(tree):
+                domain.attachDeviceFlags(xml.SCSI_CONTROLLER, CONFIG)
             # libvirt does not take both ways of giving a boot order.
             if tree.find("os/boot") is not None:
                 if spec.template and xml.has_boot_order(spec.template):
@@ -231,16 +268,15 @@ class LibvirtGuest:
         flags = (
             libvirt.VIR_DOMAIN_BLOCK_COPY_REUSE_EXT
             | libvirt.VIR_DOMAIN_BLOCK_COPY_TRANSIENT_JOB
+            | _IN_STEP
         )
         with self._domain(instance_id, f"copy {disk.target}") as domain:
             domain.blockCopy(disk.target, xml.destination_xml(spec), {}, flags)
 
-    def copied(self, instance_id: str, disk: Disk) -> float:
+    def copied(self, instance_id: str, disk: Disk) -> tuple[int, int] | None:
         with self._domain(instance_id, f"follow {disk.target}") as domain:
             job = domain.blockJobInfo(disk.target)
-        if not job:
-            return 1.0
-        return float(job["cur"] / job["end"]) if job["end"] else 0.0
+        return (job["cur"], job["end"]) if job else None
 
     def end_copy(self, instance_id: str, disk: Disk, *, pivot: bool) -> None:
         flags = libvirt.VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT if pivot else 0

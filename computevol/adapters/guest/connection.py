@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libvirt
@@ -58,6 +59,26 @@ def _open(uri: str) -> Any:
     )
 
 
+def _is_green() -> bool:
+    """Under eventlet, a call that blocks in C stops the whole process, and
+    libvirt's events would come from a thread that may wake no green one."""
+    patcher = sys.modules.get("eventlet.patcher")
+    return bool(patcher and patcher.is_monkey_patched("thread"))
+
+
+def _in_native_threads(connect: Callable[[], Any]) -> Any:
+    from eventlet import tpool
+
+    made = (
+        libvirt.virConnect,
+        libvirt.virDomain,
+        libvirt.virSecret,
+        libvirt.virStoragePool,
+        libvirt.virStorageVol,
+    )
+    return tpool.proxy_call(made, connect)
+
+
 def _ensure_event_loop() -> None:
     """libvirt has one event loop for a process. Use the agent's, if any."""
 
@@ -96,9 +117,14 @@ class Connection:
                 if given is not self._current:
                     self._adopt(given)
             elif not self._is_usable():
-                _ensure_event_loop()
-                self._adopt(_open(self._uri))
+                self._adopt(self._open())
             return self._current
+
+    def _open(self) -> Any:
+        if _is_green():
+            return _in_native_threads(lambda: _open(self._uri))
+        _ensure_event_loop()
+        return _open(self._uri)
 
     def _is_usable(self) -> bool:
         if self._current is None or not self._current.isAlive():
@@ -113,6 +139,8 @@ class Connection:
         self._drop()
         self._current, self._has_worked = connection, True
         # Without events, the poll alone sees a disk go.
+        if _is_green():
+            return
         with contextlib.suppress(libvirt.libvirtError):
             self._callback = connection.domainEventRegisterAny(
                 None,

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from computevol.adapters.guest import untrusted
-from computevol.model import Disk, DiskSpec, Source, limits
-from computevol.model.errors import InvalidRequest
+from computevol.model import BlockDeviceMapping, Disk, DiskSpec, Source, limits
+from computevol.model.errors import ConfigurationError, InvalidRequest
+
+#: An agent's hook.
+Adjust = Callable[[str, BlockDeviceMapping], str]
 
 _NOVA = "{http://openstack.org/xmlns/libvirt/nova/"
+_SCSI = "devices/controller[@type='scsi']"
+#: Left to itself, libvirt adds an LSI controller, which few guests can use.
+SCSI_CONTROLLER = "<controller type='scsi' index='0' model='virtio-scsi'/>"
 _SOURCE_ATTRIBUTE = {"file": "file", "block": "dev", "network": "name"}
 _RATES = [
     f"{kind}_{unit}_sec{burst}"
@@ -61,6 +67,7 @@ def _disk(element: Element) -> Disk:
         mirror=_source(copying),
         mirror_ready=copying is not None and copying.get("ready") == "yes",
         device=element.get("device", "disk"),
+        sliced=element.find("source/slices") is not None,
         xml=text(element),
     )
 
@@ -78,11 +85,16 @@ def is_novas(domain: Element) -> bool:
 
 
 def has_virtio_scsi(domain: Element) -> bool:
-    path = "devices/controller[@type='scsi'][@index='0']"
-    return (_attribute(domain, path, "model") or "").startswith("virtio")
+    """With no SCSI controller, that is the one that it will be given."""
+    model = _attribute(domain, f"{_SCSI}[@index='0']", "model") or ""
+    return model.startswith("virtio") or lacks_scsi_controller(domain)
 
 
-def _add_source(disk: Element, source: Source) -> None:
+def lacks_scsi_controller(domain: Element) -> bool:
+    return domain.find(_SCSI) is None
+
+
+def _add_source(disk: Element, source: Source) -> Element:
     element = SubElement(
         disk, "source", {_SOURCE_ATTRIBUTE[source.kind]: source.name}
     )
@@ -93,6 +105,7 @@ def _add_source(disk: Element, source: Source) -> None:
     if source.auth_user and source.auth_secret:
         auth = SubElement(element, "auth", username=source.auth_user)
         SubElement(auth, "secret", type="ceph", uuid=source.auth_secret)
+    return element
 
 
 def _driver(spec: DiskSpec, cache_modes: Mapping[str, str]) -> dict[str, str]:
@@ -109,18 +122,20 @@ def _driver(spec: DiskSpec, cache_modes: Mapping[str, str]) -> dict[str, str]:
 
 
 def disk_xml(
-    spec: DiskSpec, cache_modes: Mapping[str, str] | None = None
+    spec: DiskSpec,
+    cache_modes: Mapping[str, str] | None = None,
+    adjust: Adjust | None = None,
 ) -> str:
     data = spec.connection.data
     disk = Element("disk", type=spec.source.kind, device=spec.device)
     SubElement(disk, "driver", _driver(spec, cache_modes or {}))
     _add_source(disk, spec.source)
     SubElement(disk, "target", dev=spec.target, bus=spec.bus)
-    SubElement(disk, "serial").text = spec.serial
+    if spec.device != "lun":  # which shows the array's own
+        SubElement(disk, "serial").text = spec.serial
     SubElement(disk, "alias", name=spec.alias)
     if spec.secret:
-        encryption = SubElement(disk, "encryption", format="luks")
-        SubElement(encryption, "secret", type="passphrase", uuid=spec.secret)
+        _add_encryption(disk, spec.secret)
     sizes = ("logical_block_size", "physical_block_size")
     if blocks := {name: str(data[name]) for name in sizes if data.get(name)}:
         SubElement(disk, "blockio", blocks)
@@ -138,8 +153,38 @@ def disk_xml(
     if spec.address:
         SubElement(disk, "address", dict(spec.address))
     if spec.template:
-        disk = _written_back(ElementTree.fromstring(spec.template), disk)
+        old = ElementTree.fromstring(spec.template)
+        for source in old.iterfind("source") if spec.unslice else ():
+            source[:] = [each for each in source if each.tag != "slices"]
+        disk = _written_back(old, disk)
+    elif adjust and spec.mapping:
+        disk = _adjusted(disk, spec.mapping, adjust)
     return text(disk)
+
+
+def _adjusted(
+    disk: Element, mapping: BlockDeviceMapping, adjust: Adjust
+) -> Element:
+    try:
+        (new,) = untrusted.parse([adjust(text(disk), mapping)])
+        same = new.tag == "disk" and _identity(new) == _identity(disk)
+    except Exception as error:
+        raise ConfigurationError(
+            f"adjust_disk failed with {type(error).__name__}; it must return "
+            "a disk's XML"
+        ) from error
+    if not same:
+        raise ConfigurationError(
+            "adjust_disk must leave the disk's source, target, serial, alias "
+            "and encryption as they are, and a read-only disk so"
+        )
+    return new
+
+
+def _identity(element: Element) -> tuple[object, ...]:
+    disk = _disk(element)
+    where = (disk.kind, disk.source, disk.target, disk.bus)
+    return *where, disk.serial, disk.alias, disk.secret, disk.read_only
 
 
 def _written_back(old: Element, new: Element) -> Element:
@@ -165,8 +210,18 @@ def destination_xml(spec: DiskSpec) -> str:
     """What a block copy writes to."""
     disk = Element("disk", type=spec.source.kind)
     SubElement(disk, "driver", type=spec.source.format)
-    _add_source(disk, spec.source)
+    source = _add_source(disk, spec.source)
+    if spec.slice:
+        slices, size = SubElement(source, "slices"), str(spec.slice)
+        SubElement(slices, "slice", type="storage", offset="0", size=size)
+    if spec.secret:
+        _add_encryption(source, spec.secret)
     return text(disk)
+
+
+def _add_encryption(parent: Element, secret: str) -> None:
+    encryption = SubElement(parent, "encryption", format="luks")
+    SubElement(encryption, "secret", type="passphrase", uuid=secret)
 
 
 def secret_xml(uuid: str, volume_id: str) -> str:
@@ -188,7 +243,8 @@ def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:
     A disk takes the place of one with the same serial and target, and keeps
     its address and boot order, as a live migration demands. Any other is
     added. If a disk has a boot order, the domain's ``<os><boot>`` goes, as
-    libvirt does not take both.
+    libvirt does not take both. A domain that needs a SCSI controller is given
+    virtio-scsi.
     """
     given = limits.listed(disks, limits.VOLUMES, "disks")
     domain, *elements = untrusted.parse([domain_xml, *given])
@@ -197,6 +253,9 @@ def with_disks(domain_xml: str, disks: Iterable[str | None]) -> str:
         devices = SubElement(domain, "devices")
     for new in elements:
         _put(devices, new)
+    on_scsi = any(_disk(each).bus == "scsi" for each in elements)
+    if on_scsi and lacks_scsi_controller(domain):
+        devices.append(ElementTree.fromstring(SCSI_CONTROLLER))
     if devices.find("*/boot") is not None:
         for system in domain.iterfind("os"):
             system[:] = [each for each in system if each.tag != "boot"]

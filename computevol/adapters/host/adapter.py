@@ -45,14 +45,17 @@ class BrickHost:
         self._system = System(root, snapshot=snapshot)
         self._disks = Disks(self._system)
         self._brick = Brick(conf)
-        self._drivers = {
-            name: driver(conf, self._system, self._brick)
-            for name, driver in protocols.drivers().items()
-        }
         self._connector: dict[str, Any] | None = None
         self._lock = threading.Lock()
         #: The number of the kernel's last event, and what held after it.
         self._last_contested: tuple[str, set[str]] = ("", set())
+
+    @functools.cached_property
+    def _drivers(self) -> dict[str, Driver]:
+        return {
+            name: driver(self._conf, self._system, self._brick)
+            for name, driver in protocols.drivers().items()
+        }
 
     def snapshot(self) -> BrickHost:
         if self._is_snapshot:

@@ -24,6 +24,7 @@ from computevol.model import (
     InNova,
     Location,
     Mapping,
+    Move,
     NewVolume,
     OnHost,
     Origin,
@@ -197,6 +198,18 @@ _NOVA = _record(
     finished="finished",
     failed=("failed_ids", _LIST),
 )
+_MOVE = _record(
+    Move,
+    id="id",
+    source="source",
+    destination="destination",
+    volumes=("volumes", _PAIRS),
+    live="live",
+    evacuation="evacuation",
+    unready="unready",
+    boot="boot",
+    uptime="uptime",
+)
 
 
 class Part(NamedTuple):
@@ -222,7 +235,11 @@ _ITSELF = Part(
         since=("since", _UTC),
         generation="generation",
     ),
-    Keys(adopted="adopted", nova=("nova", _optional(_NOVA))),
+    Keys(
+        adopted="adopted",
+        nova=("nova", _optional(_NOVA)),
+        move=("move", _optional(_MOVE)),
+    ),
 )
 _PARTS = (
     Part(
@@ -251,6 +268,7 @@ _PARTS = (
             replaces="old_volume_id",
             swap_target="target",
             migration="migrating_volume_id",
+            swap_copied="copied",
         ),
     ),
     Part(
@@ -330,6 +348,7 @@ _PARTS = (
             disk_xml="xml",
             left_definition="left_definition",
             unplug_asked_at="unplug_asked_at",
+            sliced="sliced",
         ),
     ),
 )

@@ -9,11 +9,18 @@ from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
-from computevol.model import Evidence, Mapping, Observation, Project, replace
+from computevol.model import (
+    Evidence,
+    Mapping,
+    Observation,
+    Outcome,
+    Project,
+    replace,
+)
 from computevol.model.errors import ComputeVolError, Taken
 from computevol.policy import outcome
 from computevol.policy.admission import attach as admission
-from computevol.policy.admission import device_names
+from computevol.policy.admission import device_names, moves
 from computevol.policy.admission.attach import AttachRequest
 from computevol.policy.admission.common import current
 from computevol.policy.outcome import Report
@@ -25,6 +32,7 @@ def attach(asked: AttachRequest, job: Job) -> Report:
         common.lock_and_authorize(job)
     everywhere = recover.finish_earlier_detaches(job)
     siblings, blank = gather.siblings(job), job.blank()
+    moves.check_part_of(job.move_id, siblings)
     if made := admission.created_before(asked, siblings):
         job.unlock()
         job.volume_id = made.volume_id
@@ -34,6 +42,8 @@ def attach(asked: AttachRequest, job: Job) -> Report:
     )
     admission.check_instance(asked, blank, evidence)
     stored = current(siblings, blank)
+    if stored is None and asked.if_mapped:
+        return Report(Outcome.ALREADY_DETACHED)
     if stored is None:
         return _first(asked, job, project, evidence)
     if recover.review(job, stored):

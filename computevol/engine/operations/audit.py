@@ -22,6 +22,7 @@ def mappings(
     ours = job.store.rows(
         host=host, instance_id=instance_id, volume_id=volume_id
     )
+    ours = [each for each in ours if not each.is_of_a_move]
     for each in ours:
         try:
             each.check_whole()

@@ -1,4 +1,4 @@
-"""extend, refresh and reconnect."""
+"""extend, update, refresh and reconnect."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from computevol.engine import gather, loop
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
-from computevol.model import Evidence, Goal, Mapping
+from computevol.model import Evidence, Goal, Mapping, Outcome, State, replace
 from computevol.model.errors import ComputeVolError
 from computevol.policy import outcome
 from computevol.policy.admission import change as admission
 from computevol.policy.admission import common as shared
-from computevol.policy.admission import nova, resume
+from computevol.policy.admission import moves, nova, resume
 from computevol.policy.outcome import Report
 
 
@@ -45,13 +45,31 @@ def extend(job: Job) -> Report:
     return outcome.of_extend(end, stored)
 
 
+def update(delete_on_termination: bool, job: Job) -> Report:
+    stored, _ = common.open_for_change(job)
+    if stored is None or stored.nova:
+        raise missing(job, job.blank())
+    mapping = admission.updated(stored, delete_on_termination)
+    if mapping == stored:
+        return Report(Outcome.ALREADY_DONE, stored)
+    run = Run(job, stored, mapping)
+    run.write()
+    return Report(Outcome.DONE, run.stored)
+
+
 def to_reconnect(job: Job) -> list[Mapping]:
-    """The instance's mappings here or, once it has left, where it went."""
-    here = gather.siblings(job)
-    if not admission.has_left(here):
-        return list(here)
-    anywhere = job.store.rows(instance_id=job.instance_id)
-    return [*here, *admission.where_it_went(here, anywhere)]
+    """The mappings of the job's instance, or of all on this host. Of one that
+    has left, also where it went."""
+    named = job.instance_id or None
+    rows = job.store.rows(host=job.parts.host_name, instance_id=named)
+    here: dict[str, list[Mapping]] = {named: []} if named else {}
+    for each in rows:
+        here.setdefault(each.instance_id, []).append(each)
+    for instance_id, own in here.items():
+        if admission.has_left(own):
+            anywhere = job.store.rows(instance_id=instance_id)
+            rows += admission.where_it_went(own, anywhere)
+    return rows
 
 
 def reconnect(mapping: Mapping, job: Job) -> Report | None:
@@ -60,10 +78,13 @@ def reconnect(mapping: Mapping, job: Job) -> Report | None:
     run = recover.reopen(job, mapping)
     if run is None:
         return None
-    was = run.mapping
-    run.mapping = admission.reconnect(
-        was, gather.domain(job), gather.siblings(job)
-    )
+    was, siblings = run.mapping, gather.siblings(job)
+    moves.check_part_of(None, siblings)
+    domain = gather.domain(job)
+    run.mapping = admission.reconnect(was, domain, siblings)
+    if run.mapping.state is State.ATTACHING:
+        guest = gather.view(job, run.mapping, domain)
+        run.seen = replace(run.seen, guest=guest)
     goal = run.mapping.goal
     return admission.reconnected(loop.go(run), goal, was)
 

@@ -13,7 +13,7 @@ from computevol.engine.run import Run
 from computevol.model import Domain, Mapping, NovaInstance, Pending, Project
 from computevol.model.errors import Unanswered, Unavailable
 from computevol.policy.admission import common as shared
-from computevol.policy.admission import nova, rights
+from computevol.policy.admission import moves, nova, rights
 from computevol.policy.admission.common import check_whole
 from computevol.policy.outcome import Ending
 
@@ -37,6 +37,7 @@ def lock_and_authorize(job: Job, *also: str) -> tuple[Mapping, ...]:
     siblings = gather.siblings(job)
     own = [each for each in siblings if each.volume_id in ids]
     authorize(job, own)
+    moves.check_part_of(job.move_id, siblings)
     check_whole(own, siblings)
     return siblings
 

@@ -19,7 +19,7 @@ from computevol.model.errors import (
 from computevol.policy import attachments, outcome
 from computevol.policy.admission import common as shared
 from computevol.policy.admission import detach as admission
-from computevol.policy.admission import unmapped
+from computevol.policy.admission import moves, unmapped
 from computevol.policy.admission.detach import DetachRequest
 from computevol.policy.outcome import Ending, Report
 
@@ -158,7 +158,9 @@ def disconnect(job: Job) -> Report:
 
 def to_tear_down(job: Job) -> tuple[Mapping, ...]:
     admission.check_undefined(gather.domain(job))
-    return gather.siblings(job)
+    siblings = gather.siblings(job)
+    moves.check_part_of(None, siblings)
+    return siblings
 
 
 def teardown(failed_build: bool, mapping: Mapping, job: Job) -> Report | None:
@@ -166,6 +168,7 @@ def teardown(failed_build: bool, mapping: Mapping, job: Job) -> Report | None:
     if run is None:
         return None
     admission.check_undefined(gather.domain(job))
+    moves.check_part_of(None, gather.siblings(job))
     common.check_credentials(job, mapping.volume.project)
     common.authorize(job, [mapping])
     run.mapping = admission.tear_down(run.mapping, failed_build=failed_build)

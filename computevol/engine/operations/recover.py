@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 
 from computevol.engine import gather, loop
+from computevol.engine.dispatch import Dispatch
 from computevol.engine.job import Job
 from computevol.engine.operations import common
 from computevol.engine.run import Run
-from computevol.model import Evidence, Goal, GuestView, Mapping
+from computevol.model import NOBODY, Evidence, Goal, GuestView, Mapping, Result
 from computevol.model.errors import ComputeVolError, Unavailable
 from computevol.policy import adoption, outcome
 from computevol.policy.admission import common as admission
@@ -22,13 +24,31 @@ def to_finish(job: Job) -> list[Mapping]:
     return found
 
 
-def recover(mapping: Mapping, job: Job) -> Report | None:
+def finish(call: Dispatch, mappings: Iterable[Mapping]) -> list[Result]:
+    """These, and then what the end of a move has left to do."""
+    results = call.each_mapping(mappings, recover)
+    ended = {
+        each.instance_id
+        for each in results
+        if each.volume_id == NOBODY and not each.error
+    }
+    if ended:
+        left = [m for m in to_finish(call.job()) if m.instance_id in ended]
+        results += call.each_mapping(left, recover)
+    return results
+
+
+def recover(
+    mapping: Mapping, job: Job, *, wait: bool = False
+) -> Report | None:
     """Finish what the mapping says, unless somebody else is at it."""
-    run = reopen(job, mapping, wait=False)
+    run = reopen(job, mapping, wait=wait)
     if run is None or not run.mapping.unfinished:
         return None
-    goal = run.mapping.goal
-    return outcome.conclude(loop.go(run), goal, outcome.words_for(goal))
+    goal, end = run.mapping.goal, loop.go(run)
+    if mapping.is_of_a_move:
+        return outcome.of_move(end)
+    return outcome.conclude(end, goal, outcome.words_for(goal))
 
 
 def finish_earlier_detaches(job: Job, *also: str) -> tuple[Mapping, ...]:

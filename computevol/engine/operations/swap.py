@@ -11,7 +11,7 @@ from computevol.engine.run import Run
 from computevol.model import Goal, Mapping, replace
 from computevol.model.errors import ComputeVolError, Conflict
 from computevol.policy import outcome
-from computevol.policy.admission import attach
+from computevol.policy.admission import attach, moves
 from computevol.policy.admission import common as shared
 from computevol.policy.admission import swap as admission
 from computevol.policy.outcome import Ending, Report
@@ -23,6 +23,7 @@ def swap(old_id: str, migrating: bool, job: Job) -> Report:
         common.lock_and_authorize(job, old_id)
     everywhere = recover.finish_earlier_detaches(job, old_id)
     siblings, blank = gather.siblings(job), job.blank()
+    moves.check_part_of(None, siblings)
     begun = admission.begun(blank, old_id, siblings, migrating=migrating)
     if begun:
         end = loop.go(Run(job, begun, begun.asked_again()))
@@ -35,7 +36,7 @@ def swap(old_id: str, migrating: bool, job: Job) -> Report:
             mapping = _new_mapping(job, old, everywhere, migrating)
         except Conflict:
             if migrating:
-                _decline_migration(job, old_id)
+                decline_migration(job, old_id)
             raise
         end = common.start(Run(job, None, mapping))
     if end.error is None:
@@ -43,7 +44,7 @@ def swap(old_id: str, migrating: bool, job: Job) -> Report:
             end = _release_old(job, old_id, end)
         except ComputeVolError as error:
             return outcome.pending(outcome.OTHER, end.stored, error)
-    return outcome.conclude(end, Goal.ATTACHED, outcome.OTHER, was=begun)
+    return outcome.of_swap(end, begun)
 
 
 def _new_mapping(
@@ -67,7 +68,7 @@ def _new_mapping(
     return admission.new_mapping(new, old, disk, migrating=migrating)
 
 
-def _decline_migration(job: Job, old_id: str) -> None:
+def decline_migration(job: Job, old_id: str) -> None:
     """Until it is told, Cinder keeps the volume 'migrating'."""
     job.patiently(
         lambda: job.cinder.finish_migration(

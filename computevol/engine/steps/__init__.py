@@ -1,6 +1,13 @@
 """One class for each of the planner's steps."""
 
-from computevol.engine.steps import attachment, guest, host, record, volume
+from computevol.engine.steps import (
+    attachment,
+    guest,
+    host,
+    move,
+    record,
+    volume,
+)
 from computevol.engine.steps.action import ACTIONS, Action
 
 __all__ = [
@@ -9,6 +16,7 @@ __all__ = [
     "attachment",
     "guest",
     "host",
+    "move",
     "record",
     "volume",
 ]

@@ -202,8 +202,14 @@ class Copy(OnQemu):
 
     def take(self, run: Run) -> None:
         guest = _guest(run.seen)
-        wanted = disks.spec(run.mapping, guest.domain)
-        run.guest.copy(run.mapping.instance_id, _disk(guest.original), wanted)
+        instance_id, original = run.mapping.instance_id, _disk(guest.original)
+        capacity = run.guest.capacity(instance_id, original)
+        size = disks.slice_for_copy(run.mapping, capacity)
+        disk = replace(run.mapping.disk, sliced=size is not None)
+        run.mapping = replace(run.mapping, disk=disk)
+        run.write()
+        wanted = replace(disks.spec(run.mapping, guest.domain), slice=size)
+        run.guest.copy(instance_id, original, wanted)
         run.seen = replace(run.seen, guest=None, copied=True)
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
@@ -219,10 +225,29 @@ class AwaitCopy(Copy):
         disk = _disk(_guest(run.seen).copying)
         # The copy can take hours, in which Cinder need not be read again.
         while True:
-            done = run.guest.copied(run.mapping.instance_id, disk)
-            waiting = Waiting(f"copying {disk.target}: {int(done * 100)}%")
-            if done >= 1 or not run.job.pause(waiting, 3):
+            counted = run.guest.copied(run.mapping.instance_id, disk)
+            done, total = counted or (1, 1)
+            share = 100 * done // max(total, 1)
+            waiting = Waiting(f"copying {disk.target}: {share}%")
+            if counted:
+                run.job.progress(str(waiting), done=done, total=total)
+            if share >= 100 or not run.job.pause(waiting, 3):
                 raise waiting
+
+
+class RecordCopy(OnQemu):
+    """It is written at once: if the host dies, nothing else will say."""
+
+    step = Step.RECORD_COPY
+    needs_record = False
+
+    def take(self, run: Run) -> None:
+        self.rehearse(run)
+        run.write()
+
+    def expects(self, mapping: Mapping, seen: Observation) -> Change:
+        whole = transitions.copy_is_whole(mapping, _guest(seen))
+        return replace(mapping, swap=replace(mapping.swap, copied=whole)), seen
 
 
 class Pivot(OnQemu):

@@ -135,6 +135,7 @@ class Connect(Action):
         run.mapping = replace(
             mapping, on_host=replace(mapping.on_host, device=device)
         )
+        disks.check_device_type(mapping, device)
         # The same domain may look different, now that our source is known.
         guest = gather.view(run.job, run.mapping, guest.domain)
         run.seen = replace(run.seen, guest=guest)

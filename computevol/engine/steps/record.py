@@ -61,11 +61,12 @@ class Fence(Action):
     def take(self, run: Run) -> None:
         mapping, fence = run.mapping, run.mapping.request.fence
         assert fence is not None
-        theirs = run.store.rows(
-            host=fence.host,
-            instance_id=mapping.instance_id,
-            volume_id=mapping.volume_id,
+        there = run.store.rows(
+            host=fence.host, instance_id=mapping.instance_id
         )
+        # Cinder may have renamed the volume since that host died.
+        ids = (mapping.volume_id, mapping.volume.former_id)
+        theirs = [each for each in there if each.volume_id in ids]
         try:
             for each in transitions.to_fence(fence, theirs):
                 run.store.save(each)

@@ -6,6 +6,7 @@ from computevol.engine import gather
 from computevol.engine.run import Run
 from computevol.engine.steps.action import Action
 from computevol.model import (
+    Disk,
     Fact,
     Goal,
     Mapping,
@@ -152,12 +153,20 @@ class Grow(Action):
         if disk := gather.view(run.job, mapping, domain).live:
             old = run.guest.capacity(mapping.instance_id, disk)
             if new := disks.new_capacity(mapping, old, size):
-                run.guest.resize(mapping.instance_id, disk, new)
-                grown = True
+                grown = self._resize(run, disk, new)
         run.seen = replace(run.seen, grown=grown or gib != mapping.volume.size)
         run.mapping = replace(
             mapping, volume=replace(mapping.volume, size=gib)
         )
+
+    def _resize(self, run: Run, disk: Disk, size: int) -> bool:
+        try:
+            run.guest.resize(run.mapping.instance_id, disk, size)
+        except Conflict:
+            if not (disk.sliced and run.mapping.disk.sliced):
+                raise
+            run.seen = replace(run.seen, still_sliced=True)
+        return not run.seen.still_sliced
 
     def changes(self, mapping: Mapping, seen: Observation) -> Change:
         return replace(

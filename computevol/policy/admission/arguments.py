@@ -7,6 +7,7 @@ import math
 import re
 import uuid
 from collections.abc import Iterable
+from typing import Any
 
 from computevol.model import (
     BlockDeviceMapping,
@@ -16,8 +17,13 @@ from computevol.model import (
     limits,
 )
 from computevol.model.errors import InvalidRequest
+from computevol.model.handover import Handover
 from computevol.policy import naming
-from computevol.policy.admission.attach import Move, Options
+from computevol.policy.admission.attach import (
+    MovingFrom,
+    Options,
+    check_device_type,
+)
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -61,6 +67,14 @@ def optional_text(value: object, what: str) -> str | None:
     return None if value is None else text(value, what)
 
 
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidRequest(
+            f"{name} must be True or False, not {limits.shown(value)}"
+        )
+    return value
+
+
 def seconds(timeout: object) -> float:
     if timeout is None:
         return math.inf
@@ -88,6 +102,7 @@ def options(
     tag: object = None,
     delete_on_termination: bool | None = None,
     boot_index: int | None = None,
+    device_type: object = None,
 ) -> Options:
     if boot_index is not None and (
         type(boot_index) is not int or not -1 <= boot_index < limits.VOLUMES
@@ -99,12 +114,20 @@ def options(
         "read_only": read_only,
         "delete_on_termination": delete_on_termination,
     }
-    for name, flag in flags.items():
-        if flag is not None and not isinstance(flag, bool):
-            raise InvalidRequest(
-                f"{name} must be True or False, not {limits.shown(flag)}"
-            )
+    for name, value in flags.items():
+        if value is not None:
+            flag(value, name)
     device_name, disk_bus = naming.parse(device, bus)
+    if device_type not in (None, "disk", "cdrom", "lun"):
+        raise InvalidRequest(
+            f"{limits.shown(device_type)} is not a device type; use disk, "
+            "cdrom or lun"
+        )
+    if device_type in ("cdrom", "lun"):
+        disk_bus = disk_bus or "scsi"
+        if device_type == "cdrom" and read_only is None:
+            read_only = True
+        check_device_type(str(device_type), disk_bus, bool(read_only))
     return Options(
         device_name=device_name,
         disk_bus=disk_bus,
@@ -112,6 +135,7 @@ def options(
         tag=optional_text(tag, "tag"),
         delete_on_termination=delete_on_termination,
         boot_index=boot_index,
+        device_type=optional_text(device_type, "device type"),
     )
 
 
@@ -161,7 +185,7 @@ def move(
     this_host: str,
     pair: tuple[str, str],
     new_volume: NewVolume | None,
-) -> Move | None:
+) -> MovingFrom | None:
     if new_volume and (moving_from or fenced):
         raise InvalidRequest("a volume that moves exists; give its id")
     carried = None
@@ -171,9 +195,35 @@ def move(
             raise InvalidRequest(
                 "moving_from is the mapping of another instance or volume"
             )
-        check_fields(carried)
-        options(device=carried.device_name, bus=carried.disk_bus)
+        _check_carried(carried)
     if fenced is not None and moving_from not in (None, fenced):
         raise InvalidRequest("fenced and moving_from must name the same host")
     host = other_host(fenced or moving_from, this_host)
-    return Move(host, carried, fenced is not None) if host else None
+    return MovingFrom(host, carried, fenced is not None) if host else None
+
+
+def _check_carried(mapping: BlockDeviceMapping) -> None:
+    check_fields(mapping)
+    options(
+        device=mapping.device_name,
+        bus=mapping.disk_bus,
+        device_type=mapping.device_type,
+    )
+
+
+def handover(data: Any) -> Handover:
+    given = Handover.from_dict(data)
+    ids = [given.id, given.instance_id]
+    for each in given.volumes:
+        mapping, swap = each.mapping, each.swap
+        _check_carried(mapping)
+        naming.parse(swap.target, None)
+        named = (swap.old_volume_id, swap.migrating_volume_id)
+        ids += [mapping.volume_id, *filter(None, named)]
+        if mapping.instance_id != given.instance_id:
+            raise InvalidRequest("the hand-over has another instance's volume")
+    if any(as_uuid(each) != each for each in ids):
+        raise InvalidRequest("the hand-over has an id that is not a UUID")
+    text(given.source, "host's name")
+    optional_text(given.destination, "host's name")
+    return given

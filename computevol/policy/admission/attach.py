@@ -19,12 +19,18 @@ from computevol.model import (
     Reason,
     Request,
     State,
+    Swap,
     UnansweredCreate,
     Volume,
     VolumeInfo,
     replace,
 )
-from computevol.model.errors import Conflict, NotFound, Unavailable
+from computevol.model.errors import (
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    Unavailable,
+)
 from computevol.policy import adoption, naming
 from computevol.policy.admission import common, nova
 from computevol.policy.identity import Verdict, bears
@@ -48,16 +54,19 @@ class Options:
     tag: str | None = None
     delete_on_termination: bool | None = None
     boot_index: int | None = None
+    device_type: str | None = None
 
 
 @dataclass(frozen=True)
-class Move:
+class MovingFrom:
     """The host that the instance comes from."""
 
     host: str
     #: Its mapping there, if the caller has brought that along.
     carried: BlockDeviceMapping | None = None
     fenced: bool = False
+    #: What is left of a swap that it has won there.
+    swap: Swap = Swap()  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -66,9 +75,11 @@ class AttachRequest:
     options: Options = Options()
     availability_zone: str | None = None
     new_volume: NewVolume | None = None
-    move: Move | None = None
+    move: MovingFrom | None = None
     #: In a call for many volumes, the device name that is meant for each.
     planned_names: tuple[tuple[str, str], ...] = ()
+    #: It is meant only if the instance still has a mapping of the volume.
+    if_mapped: bool = False
 
     @property
     def moving_from(self) -> str | None:
@@ -247,7 +258,7 @@ def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
 
 
 def _as_it_was_there(
-    mapping: Mapping, move: Move | None, everywhere: Sequence[Mapping]
+    mapping: Mapping, move: MovingFrom | None, everywhere: Sequence[Mapping]
 ) -> Mapping:
     """What a mapping keeps when its instance moves to another host."""
     if move is None:
@@ -264,6 +275,7 @@ def _as_it_was_there(
         mapping.disk,
         device_name=there.device_name,
         bus=there.disk_bus,
+        device_type=there.device_type,
         serial=there.serial,
         alias=there.alias,
         boot_index=there.boot_index,
@@ -273,12 +285,20 @@ def _as_it_was_there(
     volume = replace(
         mapping.volume, delete_on_termination=there.delete_on_termination
     )
-    origin = replace(mapping.origin, name=there.volume_name)
-    return replace(mapping, disk=disk, volume=volume, origin=origin)
+    origin = Origin(
+        there.source_type,
+        there.destination_type,
+        there.snapshot_id,
+        there.image_id,
+        there.volume_name,
+    )
+    return replace(
+        mapping, disk=disk, volume=volume, origin=origin, swap=move.swap
+    )
 
 
 def _moving(
-    mapping: Mapping, move: Move | None, everywhere: Iterable[Mapping]
+    mapping: Mapping, move: MovingFrom | None, everywhere: Iterable[Mapping]
 ) -> Mapping:
     if move is None:
         return mapping
@@ -293,16 +313,25 @@ def _or(given: T | None, recorded: T) -> T:
     return recorded if given is None else given
 
 
+def check_device_type(kind: str, bus: str, read_only: bool) -> None:
+    if kind == "cdrom" and (bus == "virtio" or not read_only):
+        raise InvalidRequest("a cdrom is read-only, on the scsi or sata bus")
+    if kind == "lun" and bus != "scsi":
+        raise InvalidRequest("a lun is on the scsi bus")
+
+
 def _with_options(mapping: Mapping, options: Options) -> Mapping:
     disk, volume = mapping.disk, mapping.volume
     disk = replace(
         disk,
         device_name=options.device_name or disk.device_name,
         bus=options.disk_bus or disk.bus,
+        device_type=options.device_type or disk.device_type,
         read_only=_or(options.read_only, disk.read_only),
         tag=options.tag or disk.tag,
         boot_index=_or(options.boot_index, disk.boot_index),
     )
+    check_device_type(disk.device_type, disk.bus, disk.read_only)
     delete = _or(options.delete_on_termination, volume.delete_on_termination)
     volume = replace(volume, delete_on_termination=delete)
     return replace(mapping, disk=disk, volume=volume)

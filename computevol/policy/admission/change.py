@@ -1,4 +1,4 @@
-"""extend, refresh and reconnect."""
+"""extend, update, refresh and reconnect."""
 
 from __future__ import annotations
 
@@ -30,6 +30,13 @@ def not_connected(mapping: Mapping, then: str) -> Report | None:
 
 def extend(mapping: Mapping) -> Mapping:
     return replace(mapping, request=replace(mapping.request, extend=True))
+
+
+def updated(mapping: Mapping, delete_on_termination: bool) -> Mapping:
+    volume = replace(
+        mapping.volume, delete_on_termination=delete_on_termination
+    )
+    return replace(mapping, volume=volume)
 
 
 def has_left(here: Iterable[Mapping]) -> bool:

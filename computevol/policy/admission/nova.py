@@ -21,6 +21,8 @@ from computevol.policy.identity import bears
 
 _INSTEAD = {
     "extend": "extend it through Cinder, which tells Nova",
+    "update": "change it through Nova's API",
+    "begin_move": "migrate it through Nova",
     "swap": "retype or migrate the volume through Cinder",
 }
 

@@ -56,9 +56,15 @@ def disk_to_copy(old: Mapping, guest: GuestView) -> Disk:
 
 
 def check_pair(disk: Disk, before: Volume, after: Volume) -> None:
-    if before.encrypted or after.encrypted:
+    if before.encrypted != after.encrypted:
         raise Conflict(
-            "an encrypted volume cannot be swapped; detach it and retype it",
+            "a live disk cannot gain or lose encryption; detach the volume "
+            "and retype it",
+            reason=Reason.UNSUPPORTED,
+        )
+    if disk.device == "lun":
+        raise Conflict(
+            "QEMU copies no lun; detach it, and attach a copy",
             reason=Reason.UNSUPPORTED,
         )
     if disk.read_only or after.read_only:
@@ -66,12 +72,10 @@ def check_pair(disk: Disk, before: Volume, after: Volume) -> None:
             "a read-only disk cannot be swapped; detach it, and attach a copy",
             reason=Reason.UNSUPPORTED,
         )
-    if after.size != before.size:
-        smaller = "new" if after.size < before.size else "old"
+    if after.size < before.size:
         raise Conflict(
             f"the old volume has {before.size} GiB and the new one "
-            f"{after.size}, and libvirt copies only between equals; extend "
-            f"the {smaller} one first",
+            f"{after.size}; extend the new one first",
             reason=Reason.UNSUPPORTED,
         )
     if before.multiattach != after.multiattach:

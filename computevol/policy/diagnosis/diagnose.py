@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from computevol.model import Finding, Mapping, Snapshot, replace
+from computevol.model import NOBODY, Finding, Mapping, Snapshot, replace
 from computevol.policy import instances, statuses
 from computevol.policy.diagnosis import records, scope, wording
 from computevol.policy.diagnosis.findings import KINDS
@@ -65,7 +65,11 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         if _turns_on(pair, unknown):
             continue
         instance, volume = pair.instance, pair.volume
-        if instance and (
+        if _is_left_to_a_move(pair):
+            notes.append(
+                f"instance {pair.instance_id} is not judged: it moves"
+            )
+        elif instance and (
             work := instances.at_work(instance, pair.domain, from_afar=afar)
         ):
             notes.append(f"instance {instance.id} is not judged: {work}")
@@ -74,6 +78,16 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         elif volume and statuses.has_job(volume):
             notes.append(f"volume {volume.id} is {volume.status} in Cinder")
     return Diagnosis(cases, notes)
+
+
+def _is_left_to_a_move(pair: Pair) -> bool:
+    """Only the move itself is judged, once it has had its time."""
+    snapshot = pair.snapshot
+    for record in pair.beside(NOBODY).mappings:
+        if record.move:
+            age = snapshot.taken_at - record.since.timestamp()
+            return pair.volume_id != NOBODY or age < snapshot.grace_time
+    return False
 
 
 def _unknown_domains(snapshot: Snapshot) -> set[str]:

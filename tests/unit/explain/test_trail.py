@@ -67,6 +67,7 @@ def test_a_repair_records_what_each_place_said(site):
 def test_only_a_change_leaves_a_line(site):
     guest, volume = site.cloud.boot_guest(), site.cloud.create_volume()
     user = types.SimpleNamespace(auth_ref=types.SimpleNamespace(user_id="u1"))
+    user.get_headers = lambda session: {}
     manager = site.here
 
     manager.attach(guest.id, volume, auth=user)

@@ -18,6 +18,7 @@ from computevol.model import (
     State,
     Volume,
 )
+from computevol.ports import Call
 from computevol.testing import FakeCloud
 from tests.mappings import new_mapping
 from tests.unit.host.machine import Machine
@@ -106,7 +107,7 @@ def crowded_host(folder, count, protocol="iscsi"):
         Domain(id=id, name=id, live=tuple(d), saved=tuple(d), **running)
         for id, d in disks.items()
     ]
-    project = parts.cinder.check(None)
+    project = parts.cinder.check(Call("req-1"))
     volumes = [
         Volume(each.volume_id, project, 1, "in-use", attachments=(each,))
         for each in attachments

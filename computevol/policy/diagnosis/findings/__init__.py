@@ -8,11 +8,13 @@ from computevol.policy.diagnosis.findings import (
     cinder,
     guest,
     leftovers,
+    moves,
     nova,
     swaps,
 )
 
 KINDS = (
+    *moves.KINDS,
     *nova.KINDS,
     *swaps.KINDS,
     *guest.KINDS,

@@ -1,0 +1,52 @@
+"""A manager's calls, for a program that runs on asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def awaited(
+    method: Callable[P, T], /, *args: P.args, **options: P.kwargs
+) -> T:
+    """Call a method of a manager, and let the event loop run meanwhile.
+
+    Cancelling the task cancels the call. ``CancelledError`` is raised once the
+    call has returned, which takes at most 3 seconds. A method that has no
+    ``cancel`` only reads, and is not waited for.
+    """
+    cancel = None
+    if "cancel" in inspect.signature(method).parameters:
+        cancel = options["cancel"] = options.get("cancel") or threading.Event()
+    done: concurrent.futures.Future[T] = concurrent.futures.Future()
+    context = contextvars.copy_context()
+
+    def call() -> None:
+        try:
+            done.set_result(context.run(method, *args, **options))
+        except BaseException as error:
+            done.set_exception(error)
+
+    # The loop's own pool is small, and the process would wait for it to end.
+    threading.Thread(target=call, name="computevol", daemon=True).start()
+    result = asyncio.wrap_future(done)
+    try:
+        return await asyncio.shield(result)
+    except asyncio.CancelledError:
+        if isinstance(cancel, threading.Event):
+            cancel.set()
+            with contextlib.suppress(Exception):
+                await asyncio.shield(result)
+        raise

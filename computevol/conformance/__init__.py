@@ -1,0 +1,4 @@
+"""The regression suite, for a cloud of your own.
+
+pytest --pyargs computevol.conformance --computevol-config FILE
+"""

@@ -606,7 +606,8 @@ class VolumeManager:
             self._parts, "reconnect", timeout, auth, request_id, cancel
         )
         job = call.job(call.scope(instance_id, None)[0] or "")
-        return call.each_mapping(change.to_reconnect(job), change.reconnect)
+        work = partial(change.reconnect, change.attached_here(job))
+        return call.each_mapping(change.to_reconnect(job), work)
 
     def teardown(
         self,

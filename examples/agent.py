@@ -5,118 +5,118 @@
 
 It takes one guest through its whole life on two hosts, and waits for Enter
 after each stage. SPARE_VOLUME is an available volume of 2 GiB. A real agent
-runs on each host, and sends ``mapping.to_dict()`` where this one passes the
-mapping itself.
+runs on each host, and sends the hand-over where this one calls the other.
 """
 
+from __future__ import annotations
+
 import argparse
+from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 import libvirt
 
-from computevol import NewVolume, VolumeManager, with_disks
+from computevol import NewVolume, Result, VolumeManager, with_disks
+
+Handover = dict[str, Any]
 
 
-def checked(results):
+def disks(results: list[Result]) -> list[str | None]:
     """The calls for a whole instance report each failure in its result."""
     for result in results:
         if result.error:
             raise result.error
-    return results
+    return [result.disk_xml for result in results]
 
 
 class Agent:
-    def __init__(self, config_file, uri):
+    def __init__(self, config_file: str, uri: str) -> None:
         self.volumes = VolumeManager.from_config([config_file])
         self.uri = uri
         self.libvirt = libvirt.open(uri)
         self.volumes.recover()  # and again on a timer
 
-    def domain(self, instance):
-        return self.libvirt.lookupByUUIDString(instance)
+    def domain(self, instance: str) -> Any:
+        """None if this host has none."""
+        domains = self.libvirt.listAllDomains()
+        return next((d for d in domains if d.UUIDString() == instance), None)
 
-    def build(self, instance, xml, volumes):
-        """Boot from volumes, of which the first is the root disk."""
+    def remove_domain(self, instance: str) -> None:
+        if domain := self.domain(instance):
+            if domain.isActive():
+                domain.destroy()
+            domain.undefine()
+
+    def build(self, instance: str, xml: str, root: NewVolume) -> str:
         try:
-            reserved = [
-                self.volumes.reserve(
-                    instance,
-                    volume,
-                    boot_index=index,
-                    delete_on_termination=isinstance(volume, NewVolume),
-                )
-                for index, volume in enumerate(volumes)
-            ]
+            made = self.volumes.reserve(
+                instance, root, boot_index=0, delete_on_termination=True
+            )
             self.spawn(instance, xml)
         except Exception:
             self.remove_domain(instance)
             self.volumes.teardown(instance, failed_build=True)
             raise
-        return [result.volume_id for result in reserved]
+        return made.volume_id
 
-    def spawn(self, instance, xml):
-        """Start a guest with the volumes that this host holds for it."""
-        disks = [
-            self.volumes.connect(instance, mapping.volume_id).disk_xml
-            for mapping in self.volumes.mappings(instance)
-        ]
-        self.libvirt.defineXML(with_disks(xml, disks)).create()
-        self.adopt(instance)
+    def spawn(self, instance: str, xml: str) -> None:
+        """Start a guest that is new, or shelved on this host."""
+        ready = disks(self.volumes.connect_all(instance))
+        self.libvirt.defineXML(with_disks(xml, ready)).create()
+        disks(self.volumes.attach_all(instance))
 
-    def adopt(self, instance):
-        """The domain has come with its disks: record that it has them."""
-        ids = [each.volume_id for each in self.volumes.mappings(instance)]
-        checked(self.volumes.attach_many(instance, ids))
-
-    def remove_domain(self, instance):
-        for domain in self.libvirt.listAllDomains():
-            if domain.UUIDString() == instance:
-                if domain.isActive():
-                    domain.destroy()
-                domain.undefine()
-
-    def start(self, instance):
+    def start(self, instance: str) -> None:
         """After a stop, or a reboot of the host."""
-        checked(self.volumes.reconnect(instance))
+        disks(self.volumes.reconnect(instance))
         self.domain(instance).create()
 
-    def shelve(self, instance):
-        """Also the source's first half of a cold migration."""
+    def shelve(self, instance: str) -> None:
         self.remove_domain(instance)
-        return [
-            self.volumes.disconnect(instance, mapping.volume_id).mapping
-            for mapping in self.volumes.mappings(instance)
-        ]
+        disks(self.volumes.shelve(instance))
 
-    def receive(self, mappings, fenced=None):
-        """Connect another host's volumes here too. Returns their disks."""
-        return [
-            self.volumes.connect(
-                each.instance_id,
-                each.volume_id,
-                moving_from=each,
-                fenced=fenced,
-            ).disk_xml
-            for each in mappings
-        ]
-
-    def release(self, instance):
-        """The instance lives elsewhere: give up this host's part alone."""
+    def delete(self, instance: str) -> None:
         self.remove_domain(instance)
-        for each in self.volumes.mappings(instance):
-            self.volumes.detach(
-                instance, each.volume_id, attachment_id=each.attachment_id
-            )
+        disks(self.volumes.teardown(instance))
 
-    def live_migrate(self, instance, target, migrate_uri=None):
+    def receive(self, handover: Handover, xml: str, *, fenced: bool) -> None:
+        """Start the guest of a cold migration, or of an evacuation."""
+        ready = disks(self.volumes.prepare_move(handover, fenced=fenced))
+        self.libvirt.defineXML(with_disks(xml, ready)).create()
+
+    def end_move(self, handover: Handover, target: Agent) -> None:
+        """However it went, the domain says where the instance lives."""
+        instance = handover["instance_id"]
+        arrived = target.domain(instance)
+        if arrived and arrived.isActive():
+            disks(target.volumes.finish_move(handover))
+            disks(self.volumes.finish_move(handover))
+        else:
+            target.remove_domain(instance)
+            disks(target.volumes.abort_move(handover))
+            disks(self.volumes.abort_move(handover))
+
+    def cold_migrate(self, instance: str, xml: str, target: Agent) -> None:
+        """Also unshelves on another host, and reverts a migration."""
+        self.remove_domain(instance)
+        handover = self.volumes.begin_move(instance, target.volumes.host)
+        try:
+            target.receive(handover, xml, fenced=False)
+        finally:
+            self.end_move(handover, target)
+
+    def live_migrate(
+        self, instance: str, target: Agent, migrate_uri: str | None
+    ) -> None:
         domain = self.domain(instance)
         moving = libvirt.VIR_DOMAIN_XML_MIGRATABLE
         saved = moving | libvirt.VIR_DOMAIN_XML_INACTIVE
+        handover = self.volumes.begin_move(instance, target.volumes.host)
         try:
-            disks = target.receive(self.volumes.mappings(instance))
+            ready = disks(target.volumes.prepare_move(handover))
             options = {
-                "destination_xml": with_disks(domain.XMLDesc(moving), disks),
-                "persistent_xml": with_disks(domain.XMLDesc(saved), disks),
+                "destination_xml": with_disks(domain.XMLDesc(moving), ready),
+                "persistent_xml": with_disks(domain.XMLDesc(saved), ready),
             } | ({"migrate_uri": migrate_uri} if migrate_uri else {})
             domain.migrateToURI3(
                 target.uri,
@@ -128,22 +128,16 @@ class Agent:
                 # libvirt cannot tell that both hosts see a local volume.
                 | libvirt.VIR_MIGRATE_UNSAFE,
             )
-        except Exception:
-            if domain.isActive():  # it is still here
-                target.release(instance)
-            raise
-        target.adopt(instance)
-        self.release(instance)
-
-    def delete(self, instance):
-        self.remove_domain(instance)
-        checked(self.volumes.teardown(instance))
+        finally:
+            self.end_move(handover, target)
 
 
-def whole_life(a, b, xml, spare, migrate_uri):
+def whole_life(
+    a: Agent, b: Agent, xml: str, spare: str, migrate_uri: str | None
+) -> Iterator[tuple[str, ...]]:
     """Yields the name of each stage, and the volumes that the guest has."""
-    instance = ElementTree.fromstring(xml).findtext("uuid")
-    (root,) = a.build(instance, xml, [NewVolume(name="root", size=1)])
+    instance = ElementTree.fromstring(xml).findtext("uuid") or ""
+    root = a.build(instance, xml, NewVolume(name="root", size=1))
     yield "booted", root
 
     data = a.volumes.attach(instance, NewVolume(name="data", size=1)).volume_id
@@ -163,33 +157,28 @@ def whole_life(a, b, xml, spare, migrate_uri):
     b.start(instance)
     yield "restarted", root, spare
 
-    a.receive(b.shelve(instance))
-    a.spawn(instance, xml)
+    b.cold_migrate(instance, xml, a)
     yield "cold-migrated", root, spare
-    a.release(instance)
-    b.spawn(instance, xml)
-    yield "reverted", root, spare
 
-    shelved = b.shelve(instance)
+    a.shelve(instance)
     yield "shelved", root, spare
-    a.receive(shelved)
     a.spawn(instance, xml)
-    b.release(instance)
     yield "unshelved", root, spare
 
-    stranded = a.volumes.mappings(instance)
+    # Unless the hosts share a store, keep the latest one off the host.
+    handover = a.volumes.handover(instance)
     a.domain(instance).destroy()  # as fencing the host would
-    b.receive(stranded, fenced=a.volumes.host)
-    b.spawn(instance, xml)
-    a.volumes.recover()  # the host returns
-    a.release(instance)
+    b.receive(handover, xml, fenced=True)
+    disks(b.volumes.finish_move(handover))
+    a.remove_domain(instance)  # the host returns
+    disks(a.volumes.finish_move(handover))
     yield "evacuated", root, spare
 
     b.delete(instance)
     yield "deleted", root, spare
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     for name in ("xml", "spare", "config_a", "uri_a", "config_b", "uri_b"):
         parser.add_argument(name)

@@ -36,8 +36,8 @@ class Disk:
     mirror_ready: bool = False
     #: ``disk``, ``cdrom`` or ``lun``.
     device: str = "disk"
-    #: The guest sees only a part of the source.
-    sliced: bool = False
+    #: The bytes of the source that it is given, if not all.
+    slice: int | None = None
     #: The whole element.
     xml: str = dataclasses.field(default="", repr=False, compare=False)
 

@@ -16,6 +16,8 @@ from computevol.policy import naming
 
 # With native PCIe hot-plug, a guest lets go after 5 to 7 s.
 _UNPLUG_SECONDS = 10.0
+# As qemu-img writes it for aes-256-xts.
+_LUKS_HEADER = 2068480
 
 
 def spec(
@@ -47,11 +49,17 @@ def spec(
     )
 
 
-def slice_for_copy(mapping: Mapping, capacity: int) -> int | None:
-    """libvirt copies only between equals, so a larger volume is cut to the
-    old one's size. A LUKS header is part of that."""
-    size = capacity + (-capacity % GIB if mapping.on_host.encrypted else 0)
-    return size if size < (mapping.volume.size or 0) * GIB else None
+def slice_for_copy(
+    mapping: Mapping, capacity: int, on_host: int | None
+) -> int | None:
+    """libvirt copies only between equals, so a larger volume is cut to what
+    the guest sees, and a LUKS header. Backends put that inside a volume's GiB
+    or on top of them. ``on_host`` are the volume's bytes, if they are known.
+    """
+    total = on_host or (mapping.volume.size or 0) * GIB
+    if mapping.on_host.encrypted:
+        capacity += total % GIB or -capacity % GIB or _LUKS_HEADER
+    return capacity if capacity < total else None
 
 
 def check_device_type(mapping: Mapping, device: Device) -> None:

@@ -125,7 +125,7 @@ def _attach(mapping: Mapping, seen: Observation) -> Step | Veto:
     if mapping.goal is Goal.ATTACHED and not swapping:
         if guest.running and not guest.live:
             return Step.PLUG
-        if guest.saved and guest.saved.sliced and mapping.disk.sliced:
+        if guest.saved and guest.saved.slice and mapping.disk.sliced:
             return Step.UNDEFINE  # at its next start it is to see it all
         if guest.definition_lacks_disk:
             return Step.DEFINE

@@ -236,10 +236,7 @@ class FakeGuest:
         drive = Drive(element, None)
         disk = drive.disk
         drive.storage = storage = self._reach(drive)
-        drive.capacity = storage.size * GIB
-        if disk.sliced:
-            (part,) = ElementTree.fromstring(element).iterfind(".//slice")
-            drive.capacity = int(part.attrib["size"])
+        drive.capacity = disk.slice or storage.size * GIB
         if disk.secret:
             if self._hypervisor.secret(disk.secret) != storage.passphrase:
                 raise Conflict(f"no secret {disk.secret} opens {disk.source}")

@@ -141,7 +141,7 @@ class Hypervisor:
     def resize(self, instance_id: str, disk: Disk, size: int) -> None:
         drive = _must_find(self._running(instance_id)._live, disk)
         device = self.kernel.devices.get(disk.source)
-        if drive.disk.sliced:
+        if drive.disk.slice:
             raise Conflict("Cannot resize fixed-size raw disks")
         if device and size > device.size * GIB:
             raise Conflict("Cannot grow device files")

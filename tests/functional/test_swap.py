@@ -2,14 +2,22 @@
 
 import http.server
 import json
+import os
+import pty
+import re
+import subprocess
 import threading
 
 import pytest
 
 import computevol
 from tests.lab import eventually
+from tests.lab.command import PROGRAM
+from tests.lab.compute_api import in_catalog
 from tests.lab.places import NOWHERE
 from tests.lab.writer import Writer, holds_every_write
+
+GIB = 1024**3
 
 
 def test_a_swap_loses_no_write_and_the_disk_can_be_detached(
@@ -48,12 +56,56 @@ def test_to_ceph_and_back(cloud, hypervisor, make_manager, guest, volume):
     manager.swap(guest.id, volume, new)
     assert guest.live_disks()[0].source == f"volumes/volume-{new}"
     assert guest.read(volume) == "moved"
-    assert any("copying vdb" in (each.message or "") for each in events)
+    assert {each.total for each in events if each.total} == {GIB}
 
     guest.write(volume, "moved back")
     manager.swap(guest.id, new, volume)
     assert guest.live_disks()[0].source == str(cloud.path(volume))
     assert guest.read(volume) == "moved back"
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [("file", 2), ("file-encrypted", 1), ("file-encrypted", 2)],
+)
+def test_to_a_larger_or_encrypted_volume(
+    cloud, hypervisor, manager, kind, size
+):
+    guest = hypervisor.boot()
+    old, new = cloud.create_volume(kind), cloud.create_volume(kind, size=size)
+    manager.attach(guest.id, old)
+    guest.write(old, "kept")
+    before = guest.size(old)
+
+    result = manager.swap(guest.id, old, new)
+
+    assert (result.outcome, guest.read(old)) == ("done", "kept")
+    assert cloud.status(old) == "available"
+    assert manager.audit() == []
+    if size > 1 and guest.size(old) == before:
+        assert "next start" in result.message
+    secrets = [s.usageID() for s in hypervisor.connection.listAllSecrets()]
+    assert old not in secrets
+    guest.power_off()
+    guest.power_on()
+    assert guest.read(old) == "kept"
+    assert guest.size(old) == before + (size - 1) * GIB
+
+
+def test_on_a_terminal_the_command_draws_a_bar(
+    cloud, config, manager, guest, volume
+):
+    manager.attach(guest.id, volume)
+    words = ("volume-swap", guest.id, volume, cloud.create_volume())
+    terminal, stderr = pty.openpty()
+    with open(terminal, "rb", 0) as screen:
+        done = subprocess.run(
+            [PROGRAM, "--config-file", config, *words], stderr=stderr
+        )
+        drawn = screen.read(4096).decode()
+    os.close(stderr)
+    assert done.returncode == 0
+    assert re.search(r"\r\[[# ]{40}\] \d\.\d of 1\.0 GiB", drawn), drawn
 
 
 @pytest.mark.parametrize("ending", ["recover", "detach"])
@@ -92,8 +144,7 @@ def test_what_cannot_be_swapped_is_refused_beforehand(
     manager.attach(hypervisor.define().id, old)
     for new, why in (
         (cloud.create_volume("file-multiattach", size=1), "extend the new"),
-        (cloud.create_volume("file-multiattach", size=3), "extend the old"),
-        (cloud.create_volume("file-encrypted", size=2), "encrypted"),
+        (cloud.create_volume("file-encrypted", size=2), "encryption"),
         (cloud.create_volume("file-multiattach", size=2), "has volume"),
     ):
         proxy.calls.clear()
@@ -114,20 +165,10 @@ def swaps_asked_for(cloud):
             self.send_response(202)
             self.end_headers()
 
-    keystone, url = cloud.session("admin"), cloud.env["auth_url"]
     with http.server.HTTPServer(("127.0.0.1", 0), Api) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        service = {"service": {"type": "compute", "name": "nova"}}
-        made = keystone.post(f"{url}/services", json=service).json()["service"]
-        endpoint = {
-            "service_id": made["id"],
-            "interface": "public",
-            "region_id": cloud.env["region"],
-            "url": f"http://127.0.0.1:{server.server_port}/v2.1",
-        }
-        keystone.post(f"{url}/endpoints", json={"endpoint": endpoint})
-        yield asked
-        keystone.delete(f"{url}/services/{made['id']}")
+        with in_catalog(cloud, f"http://127.0.0.1:{server.server_port}/v2.1"):
+            yield asked
         server.shutdown()
 
 

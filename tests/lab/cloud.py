@@ -16,14 +16,14 @@ class Cloud:
     who may only read demo's project.
     """
 
-    def __init__(self, folder, *, full=True):
+    def __init__(self, folder, *, full=True, barbican=False):
         self.folder = pathlib.Path(folder)
-        self._full = full
+        self._options = ["--full"] * full + ["--barbican"] * barbican
         self._sessions = {}
         self._volumes = []
 
     def start(self):
-        script("cloud-up", self.folder, *["--full"] * self._full)
+        script("cloud-up", self.folder, *self._options)
 
     def stop(self):
         script("cloud-down", self.folder)

@@ -107,7 +107,8 @@ MUTANTS = [
     ),
     Mutant(
         6, "every 404 means done", "adapters/cinder/http.py",
-        ' and name == "itemNotFound" and _MISSING.match(text)', "", BUG,
+        ' and name == "itemNotFound" and _MISSING.match(text)', "",
+        "tests/functional/test_conformance.py",
     ),
     Mutant(
         6, "a hidden or foreign 404 means done", "adapters/cinder/adapter.py",

@@ -239,7 +239,7 @@ def swap_to_a_larger_volume(s):
     told = _swapping(s, new, new)
 
     def whole():
-        return told.holds() and not s.guest._saved[0].disk.sliced
+        return told.holds() and not s.guest._saved[0].disk.slice
 
     return dataclasses.replace(told, holds=whole)
 

@@ -41,6 +41,8 @@ def _of_instance(world):
     moves = world.database.select("migrations", instance_uuid=world.instance)
     if any(each["status"] not in _OVER for each in moves):
         yield "a migration has not ended"
+    if world.dead and world.dead.name == server["host"] and world.guests():
+        yield "a domain is in the way of an evacuation"
     yield from cannot_go_on(world)
 
 
@@ -99,7 +101,7 @@ def _of_row(rows, volume, home, *, alive):
         yield "the attachment is not on Nova's host"
     elif home and held.status != "attached":
         yield "the attachment is not complete"
-    elif (home and not ours) or (
+    elif (home and not ours and (alive or row["boot_index"] != 0)) or (
         alive and not _same_address(ours, held.connection)
     ):
         yield "the row lacks the attachment's connection info"

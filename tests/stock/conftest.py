@@ -31,9 +31,9 @@ def made(stock):
     servers, volumes = [], []
     yield servers, volumes
     stock.clear_faults()
+    stock.revive()
     for each in [*servers, *volumes]:
         each.remove()
-    stock.revive()
     stock.clear_stores()
 
 

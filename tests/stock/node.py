@@ -13,7 +13,7 @@ libvirt.registerErrorHandler(lambda *_: None, None)  # each is raised too
 class Node:
     def __init__(self, name, shell, etc, nova_conf):
         self.name, self._shell = name, shell
-        self._configs = [nova_conf, etc / "nova-db.conf"]
+        self.configs = [nova_conf, etc / "nova-db.conf"]
         self._at_once = etc / "at-once.conf"
 
     def computevol(self, *arguments, at_once=False):
@@ -21,7 +21,7 @@ class Node:
 
         With ``at_once`` it takes unfinished work for dead, however young.
         """
-        configs = self._configs + [self._at_once] * at_once
+        configs = self.configs + [self._at_once] * at_once
         options = [w for each in configs for w in ("--config-file", each)]
         return self._shell.computevol(*options, *arguments, "-f", "json")
 

@@ -46,7 +46,7 @@ def test_a_detach_whose_nova_compute_was_killed_ends_right(
     for scene in held.values():
         scene.let_go()
     assert all(scene.disagreements() for scene in held.values())
-    configs = [*compute._configs, compute._at_once]
+    configs = [*compute.configs, compute._at_once]
     words = [word for each in configs for word in ("--config-file", each)]
     words += ["repair", "--unattended", "--watch", "--interval", "2"]
     words += ["--unchanged-for", "5"]

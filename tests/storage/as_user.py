@@ -5,6 +5,9 @@ import os
 import pwd
 import sys
 
+sys.path[:0] = filter(None, [os.environ.get("COMPUTEVOL_BUNDLE")])
+
+import computevol
 from computevol.adapters.host import BrickHost
 from computevol.model import ConnectionInfo, Encryption
 from computevol.model.errors import ComputeVolError
@@ -12,6 +15,9 @@ from tests.unit.host.machine import make_conf
 
 
 def main(user, state_path, options, volumes):
+    assert (".pyz" in computevol.__file__) == (
+        "COMPUTEVOL_BUNDLE" in os.environ
+    )
     account = pwd.getpwnam(user)
     os.setgroups([])
     os.setgid(account.pw_gid)

@@ -14,11 +14,21 @@ import pytest
 
 import computevol
 from computevol.adapters.host import BrickHost
+from tests.lab import ROOT
 from tests.storage.targets import block_devices, read, run, sessions
 from tests.unit.host.machine import make_conf
 
 USER = "nobody"
 HELPER = pathlib.Path(sysconfig.get_path("scripts"), "privsep-helper")
+
+
+@pytest.fixture(params=["installed", "bundle"], autouse=True)
+def source(request, monkeypatch):
+    """tools/storage-tests builds the bundle, as the VM has no index."""
+    if request.param == "bundle":
+        monkeypatch.setenv(
+            "COMPUTEVOL_BUNDLE", str(ROOT / "dist/computevol.pyz")
+        )
 
 
 @pytest.fixture

@@ -487,8 +487,21 @@ def test_one_call_reconnects_every_instance(cloud):
             manager.attach(guest.id, disks[name])
     cloud.host().reboot()
 
+    cloud.calls.clear()
     assert len(xml(manager.reconnect())) == 6
+    assert sum(name.startswith("cinder") for name in cloud.calls) == 1
 
     for guest, disks in guests.items():
         guest.start()
         assert guest.disks() == disks
+
+
+def test_reconnecting_a_host_still_tells_of_an_evacuated_instance(p):
+    stays, volume = p.cloud.boot_guest(host="a"), p.cloud.create_volume()
+    p.a.attach(stays.id, volume)
+    p.boot(p.b.prepare_move(p.lose_a(), fenced=True))
+    p.cloud._gate.changed = lambda request: None  # its paths are stale
+
+    failed = {each.instance_id for each in p.a.reconnect() if each.error}
+
+    assert failed == {p.id}

@@ -51,6 +51,7 @@ def _chain(element: Element) -> Iterator[Element]:
 def _disk(element: Element) -> Disk:
     address = element.find("address")
     order = _attribute(element, "boot", "order")
+    part = _attribute(element, "source/slices/slice", "size")
     copying = element.find("mirror[@job='copy']")
     return Disk(
         target=_attribute(element, "target", "dev") or "",
@@ -67,7 +68,7 @@ def _disk(element: Element) -> Disk:
         mirror=_source(copying),
         mirror_ready=copying is not None and copying.get("ready") == "yes",
         device=element.get("device", "disk"),
-        sliced=element.find("source/slices") is not None,
+        slice=int(part) if part else None,
         xml=text(element),
     )
 

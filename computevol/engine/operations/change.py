@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+from functools import partial
+
 from computevol.engine import gather, loop
+from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.engine.operations import common, recover
 from computevol.engine.run import Run
-from computevol.model import Evidence, Goal, Mapping, Outcome, State, replace
+from computevol.model import (
+    Attachment,
+    Evidence,
+    Goal,
+    Mapping,
+    Outcome,
+    State,
+    replace,
+)
 from computevol.model.errors import ComputeVolError
 from computevol.policy import outcome
 from computevol.policy.admission import change as admission
@@ -72,7 +84,20 @@ def to_reconnect(job: Job) -> list[Mapping]:
     return rows
 
 
-def reconnect(mapping: Mapping, job: Job) -> Report | None:
+def attached_here(job: Job) -> dict[str, Attachment]:
+    """For a whole host, one listing takes the place of two for each volume.
+    If it fails, each volume's own job asks, and reports."""
+    with contextlib.suppress(ComputeVolError):
+        if not job.instance_id:
+            read = partial(job.cinder.all_attachments, job.call, here=True)
+            listed = job.aside(lambda: list(read()), Share.HALF)
+            return {each.id: each for each in listed}
+    return {}
+
+
+def reconnect(
+    listed: dict[str, Attachment], mapping: Mapping, job: Job
+) -> Report | None:
     admission.check_still_here(mapping, job.parts.host_name)
     common.authorize(job, [mapping])
     run = recover.reopen(job, mapping)
@@ -84,7 +109,8 @@ def reconnect(mapping: Mapping, job: Job) -> Report | None:
     run.mapping = admission.reconnect(was, domain, siblings)
     if run.mapping.state is State.ATTACHING:
         guest = gather.view(job, run.mapping, domain)
-        run.seen = replace(run.seen, guest=guest)
+        known = admission.already_listed(was, listed)
+        run.seen = replace(run.seen, guest=guest, attachments=known)
     goal = run.mapping.goal
     return admission.reconnected(loop.go(run), goal, was)
 

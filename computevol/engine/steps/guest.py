@@ -203,8 +203,11 @@ class Copy(OnQemu):
     def take(self, run: Run) -> None:
         guest = _guest(run.seen)
         instance_id, original = run.mapping.instance_id, _disk(guest.original)
+        on_host, total = run.mapping.on_host, None
+        if on_host.encrypted and on_host.connection and on_host.device:
+            total = run.host.extend(on_host.connection, on_host.device)
         capacity = run.guest.capacity(instance_id, original)
-        size = disks.slice_for_copy(run.mapping, capacity)
+        size = disks.slice_for_copy(run.mapping, capacity, total)
         disk = replace(run.mapping.disk, sliced=size is not None)
         run.mapping = replace(run.mapping, disk=disk)
         run.write()

@@ -163,7 +163,7 @@ class Grow(Action):
         try:
             run.guest.resize(run.mapping.instance_id, disk, size)
         except Conflict:
-            if not (disk.sliced and run.mapping.disk.sliced):
+            if not (disk.slice and run.mapping.disk.sliced):
                 raise
             run.seen = replace(run.seen, still_sliced=True)
         return not run.seen.still_sliced

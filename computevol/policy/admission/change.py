@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from computevol.model import (
+    Attachment,
     Domain,
     Evidence,
     Goal,
@@ -90,6 +91,15 @@ def reconnect(
         if domain is None:
             return replace(mapping, goal=Goal.CONNECTED)
     return mapping
+
+
+def already_listed(
+    mapping: Mapping, listed: dict[str, Attachment]
+) -> tuple[Attachment, ...] | None:
+    """If all is in order, the planner needs no attachment but its own."""
+    own = listed.get(mapping.cinder.attachment_id or "")
+    simple = not (mapping.unfinished or mapping.cinder.extra_attachment_ids)
+    return (own,) if own and own.status == "attached" and simple else None
 
 
 def novas_to_refresh(

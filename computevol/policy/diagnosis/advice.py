@@ -59,9 +59,11 @@ def restore(
     if remedy is Remedy.RESTORE and pair.reads_unknown_device:
         return stop(pair, detail)
     volume, listed = pair.volume, pair.all_attachments
-    for each in pair.attachments if pair.host_is_down else ():
+    for each in pair.attachments if remedy is Remedy.CLEAR else ():
         if volume and each.connected and each.status != "attached":
-            # Nor beside one that is half made, which its host will never end.
+            if each.here:
+                continue  # the planner completes our own
+            # Nor beside another host's that is half made.
             done = CompleteAgain(volume, "in-use", each.id)
             return Problem(detail, remedy, (done,))
     if not (volume and pair.wrong_status):

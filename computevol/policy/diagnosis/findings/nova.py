@@ -23,12 +23,14 @@ def stale_task(pair: Pair) -> Problem | None:
     instance = pair.instance
     if instance is None or not (state := instances.stuck_in(instance)):
         return None
-    # Nova would disconnect whatever has that address on its own host.
-    misplaced = any(
-        each.host not in (None, instance.host)
-        for other in (pair, *pair.siblings)
-        for each in other.attachments
-    )
+    misplaced = any(map(_has_stale_address, (pair, *pair.siblings)))
+    if (
+        misplaced
+        and state == "deleting"
+        and pair.from_afar
+        and pair.host_is_up
+    ):
+        return Problem(f"it is {state}", age=instance.age)
     found = Problem(
         f"it is {state}",
         command=instances.command_to_reset(instance, may_delete=not misplaced),
@@ -50,6 +52,19 @@ def stale_task(pair: Pair) -> Problem | None:
         corrections=(ClearTask(instance),),
         anywhere=not (offloaded and pair.host_is_up),
     )
+
+
+def _has_stale_address(pair: Pair) -> bool:
+    """In a delete, Nova disconnects whatever has the address in its row, which
+    may be another volume by now. Only the host can tell."""
+    row, instance = pair.row, pair.instance
+    if not (row and instance and row.on_host.connection):
+        return False
+    named = [a for a in pair.attachments if a.id in row.attachment_ids]
+    if named and all(each.host in (None, instance.host) for each in named):
+        return False
+    elsewhere = pair.from_afar or pair.instance_is_away
+    return elsewhere or pair.snapshot.host.at(row.on_host.connection).connected
 
 
 @KINDS.row(

@@ -14,6 +14,7 @@ from typing import Any
 from cliff import app, commandmanager
 
 from computevol.cmd import streams
+from computevol.cmd.output import BadUsage
 
 #: Each command's class, and what it does.
 COMMANDS = {
@@ -145,7 +146,10 @@ class Program(app.App):
                 *(argv[0], near),
             )
             return 2
-        return super().run_subcommand(argv)
+        try:
+            return super().run_subcommand(argv)
+        except BadUsage:
+            return 2
 
 
 def main(argv: list[str] | None = None) -> int:

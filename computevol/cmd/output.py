@@ -36,11 +36,22 @@ def _cell(value: Any, form: str) -> Any:
     return f"'{text}" if form == "csv" and _FORMULA.match(text) else text
 
 
+class BadUsage(BaseException):
+    """An older cliff would turn argparse's exit code 2 into 1."""
+
+
 class Listing(lister.Lister):
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: Any = super().get_parser(prog_name)
         refuse = parser.error  # which quotes an unknown argument as it is
-        parser.error = lambda message: refuse(printable(message))
+
+        def error(message: str) -> None:
+            try:
+                refuse(printable(message))
+            except SystemExit:
+                raise BadUsage from None
+
+        parser.error = error
         return parser  # type: ignore[no-any-return]
 
     def produce_output(

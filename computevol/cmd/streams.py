@@ -110,7 +110,5 @@ def guarded(program: Callable[[], int]) -> int:
         return status
 
 
-def _sink(stream: TextIO | None) -> _Sink:
-    if stream is None:  # It is closed, and so every write to this one fails.
-        return _Sink(os.open(os.devnull, os.O_RDONLY), "w")
+def _sink(stream: TextIO) -> _Sink:
     return _Sink(stream.fileno(), "w", closefd=False)

@@ -109,7 +109,12 @@ def _openstack(server, words):
     if verb not in _seen and (client := shutil.which("openstack")):
         _seen.add(verb)
         line = f". ./openrc && {shlex.join([client, *words])}"
-        _shell(cloud, line)
+        try:
+            _shell(cloud, line)
+        except Refused as error:
+            # Zed's client fails to print the answer to an evacuation.
+            if "TupleWithMeta" not in str(error):
+                raise
     elif verb == "server delete":
         cloud.nova.delete(f"/servers/{name}")
     elif verb == "server rebuild":

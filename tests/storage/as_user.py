@@ -1,5 +1,6 @@
 """Run by test_privileges.py: connects and disconnects as a plain user."""
 
+# ruff: noqa: E402
 import json
 import os
 import pwd

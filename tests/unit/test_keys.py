@@ -38,6 +38,7 @@ class Barbican(http.server.BaseHTTPRequestHandler):
             kind, body = "application/octet-stream", server.payload
         else:
             body = {
+                "created": "2026-01-01T00:00:00",
                 "secret_ref": f"{server.url}/v1/secrets/{KEY_ID}",
                 "secret_type": server.kind,
                 "content_types": {"default": "application/octet-stream"},

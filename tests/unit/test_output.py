@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -57,7 +58,9 @@ def test_a_value_is_kept_exactly(run, form, load):
 
 def test_csv_has_no_formula(run):
     _, out, _ = run(*LIST, "-f", "csv")
-    rows = csv.DictReader(out.splitlines(), escapechar="\\")
+    # Python 3.9's writer does not double a backslash.
+    escape = "\\" if sys.version_info >= (3, 10) else None
+    rows = csv.DictReader(out.splitlines(), escapechar=escape)
     assert [each["tag"] for each in rows] == [
         *(f"'{each}" for each in FORMULAS),
         *(ESCAPED, "é a=b"),

@@ -26,16 +26,19 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-#: Of these long modules, tools/test runs one half and tox the whole.
+#: Of these long modules, tools/test runs a third and tox the whole.
 SAMPLED = {
-    f"tests/functional/test_{name}.py"
+    f"tests/{name}.py"
     for name in [
-        "audit",
-        "bad_input",
-        "force",
-        "guests",
-        "lifecycle",
-        "recovery",
+        "functional/test_audit",
+        "functional/test_bad_input",
+        "functional/test_force",
+        "functional/test_guests",
+        "functional/test_hangs",
+        "functional/test_lifecycle",
+        "functional/test_recovery",
+        "functional/test_storage_features",
+        "nova/test_stranded",
     ]
 }
 
@@ -44,7 +47,7 @@ SAMPLED = {
 def pytest_collection_modifyitems(items):
     for item in items:
         module = item.nodeid.partition("::")[0]
-        if module in SAMPLED and zlib.crc32(item.name.encode()) % 2:
+        if module in SAMPLED and zlib.crc32(item.name.encode()) % 3:
             item.add_marker(pytest.mark.slow)
 
 

@@ -6,8 +6,9 @@ features:
     closes a dead migration, corrects a volume's status, and grows a disk that
     missed its extend. The new findings are ``stale-task``,
     ``stale-migration``, ``guest-moved``, ``stray-guest``, ``leftover``,
-    ``failed-build``, ``unknown-domain``, ``wrong-status`` and
-    ``not-extended``.
+    ``failed-build``, ``unknown-domain``, ``wrong-status``,
+    ``transient-domain`` and ``not-extended``. ``repair --confirm FINDING``
+    mends one that is safe only on a condition that you have checked.
   - |
     ``audit``, ``repair`` and ``volume-detach --fenced`` work on a controller.
   - |

@@ -244,7 +244,8 @@ def test_a_copy_keeps_the_alias_and_the_serial(side, pivot):
     with pytest.raises(ComputeVolError):
         side.api.unplug(instance, disk, 0)
     side.until(lambda: side.look().live[0].mirror_ready)
-    assert side.api.copied(instance, disk) == 1
+    done, total = side.api.copied(instance, disk)
+    assert done == total
     side.api.end_copy(instance, disk, pivot=pivot)
 
     source = new.source.name if pivot else disk.source
@@ -261,7 +262,7 @@ def test_a_copy_to_another_size_vanishes(side):
     side.api.copy(side.guest.id, disk, side.spec(size=2))
 
     side.until(lambda: side.look().live[0].mirror is None)
-    assert side.api.copied(side.guest.id, disk) == 1
+    assert side.api.copied(side.guest.id, disk) is None
     assert side.look().live[0].source == disk.source
 
 

@@ -168,7 +168,7 @@ def test_no_state_comes_to_harm_or_loses_a_disk():
         }
 
     rules, mended = Rules(sightings=2, seconds=0), 0
-    for state in random.Random(0).sample(space.states(0, 0), 80):
+    for state in random.Random(0).sample(space.states(0, 0), 130):
         world = World(state)
         watch, before = Watch(world), disks(world)
         for manager in world.managers.values():

@@ -106,6 +106,9 @@ def test_beside_an_agents_own_loop_options_and_connections(
         ) as manager:
             print(manager.attach({guest.id!r}, {volume!r}).outcome)
             print(manager.detach({guest.id!r}, {volume!r}).outcome)
+        for thread in threading.enumerate():
+            if thread.name == "computevol":
+                thread.join(5)  # an idle one that is not told waits for 30 s
         assert connection.isAlive() and threading.active_count() == 2
         assert "cinder" not in cfg.CONF and "host" not in cfg.CONF
     """

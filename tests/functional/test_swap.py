@@ -66,7 +66,11 @@ def test_to_ceph_and_back(cloud, hypervisor, make_manager, guest, volume):
 
 @pytest.mark.parametrize(
     ("kind", "size"),
-    [("file", 2), ("file-encrypted", 1), ("file-encrypted", 2)],
+    [
+        ("file", 2),
+        pytest.param("file-encrypted", 1, marks=pytest.mark.slow),
+        ("file-encrypted", 2),
+    ],
 )
 def test_to_a_larger_or_encrypted_volume(
     cloud, hypervisor, manager, kind, size
@@ -102,8 +106,8 @@ def test_on_a_terminal_the_command_draws_a_bar(
         done = subprocess.run(
             [PROGRAM, "--config-file", config, *words], stderr=stderr
         )
+        os.close(stderr)
         drawn = screen.read(4096).decode()
-    os.close(stderr)
     assert done.returncode == 0
     assert re.search(r"\r\[[# ]{40}\] \d\.\d of 1\.0 GiB", drawn), drawn
 

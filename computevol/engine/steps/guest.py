@@ -213,6 +213,9 @@ class Copy(OnQemu):
         run.write()
         wanted = replace(disks.spec(run.mapping, guest.domain), slice=size)
         run.guest.copy(instance_id, original, wanted)
+        run.job.progress(
+            f"copying {original.target}: 0%", done=0, total=capacity
+        )
         run.seen = replace(run.seen, guest=None, copied=True)
 
     def expects(self, mapping: Mapping, seen: Observation) -> Change:

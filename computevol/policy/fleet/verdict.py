@@ -157,11 +157,12 @@ def judge(
 
 
 def _moved(records: Records, found: Snapshot) -> Iterable[str]:
-    """The first reading has neither deleted instances nor deleted volumes."""
+    """The first reading has no deleted volume, and a deleted instance only
+    if it still has rows."""
     now: dict[str, str | None] = dict.fromkeys(scope.volumes(found, ()))
     now |= {i: tally.mark(each) for i, each in found.volumes.items()}
     now |= {
-        i: None if each.deleted else tally.mark(each)
+        i: None if each.deleted and not each.mappings else tally.mark(each)
         for i, each in found.instances.items()
     }
     if found.unread:

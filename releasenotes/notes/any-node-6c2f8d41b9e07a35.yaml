@@ -1,0 +1,13 @@
+---
+features:
+  - |
+    computevol runs on Python 3.9 and later, with OpenStack's libraries from
+    Yoga on. ``tools/bundle`` builds one file that runs on nova-compute's own
+    Python, with nothing installed.
+fixes:
+  - |
+    libvirt can be reached over TCP with SASL, and may speak another language.
+  - |
+    With no ``my_ip``, the connector has the address that Nova would use.
+  - |
+    ``fixed_key`` serves only the volumes that Cinder made with it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import pytest
@@ -22,7 +23,13 @@ def test_attach_twice_and_detach_twice(
         manager.attach(guest, volume),
     )
     assert (first.outcome, second.outcome) == ("attached", "already-attached")
-    assert first.mapping == second.mapping
+    assert first.mapping and second.mapping
+    # The record may be written anew, as when the volume's key is put back.
+    assert first.mapping == dataclasses.replace(
+        second.mapping,
+        generation=first.mapping.generation,
+        since=first.mapping.since,
+    )
     assert is_attached(site, guest, volume)
 
     assert manager.detach(guest, volume).outcome == "detached"

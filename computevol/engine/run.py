@@ -54,8 +54,9 @@ class Run:
         """Another thread asks, at any moment."""
         coming = self._being_written
         known = tuple(filter(None, (coming, self.stored)))
-        recorded = self.recorded or coming is not None
-        return Standing(self._goal, known, recorded, self.cause)
+        recording = coming is not None and not self.recorded
+        recorded = self.recorded or recording
+        return Standing(self._goal, known, recorded, recording, self.cause)
 
     def ending(self) -> Ending:
         return Ending(

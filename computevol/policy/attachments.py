@@ -275,11 +275,22 @@ def drop_missing(
         if request.may_create_attachment or leaving:
             cinder = replace(cinder, attachment_id=None)
     extra = tuple(a.id for a in _listed(cinder.extra_attachment_ids, seen))
+    if extra != cinder.extra_attachment_ids and _has_moved_on(mapping, mine):
+        mapping = replace(mapping, on_host=OnHost())
     cinder = replace(cinder, extra_attachment_ids=extra)
     if request.delete_volume is DeleteVolume.IF_STILL_ATTACHED:
         delete = DeleteVolume.YES if cinder.attachment_ids else None
         request = replace(request, delete_volume=delete)
     return replace(mapping, request=request, cinder=cinder), seen
+
+
+def _has_moved_on(mapping: Mapping, mine: Attachment | None) -> bool:
+    """Whether a release is older than the connect of its new reservation, as
+    after a restore of the store. Its address is then the old attachment's."""
+    known = mapping.on_host.connection
+    if mapping.state is not State.RELEASING or not (mine and known):
+        return False
+    return bool(mine.here and mine.connection and mine.connection != known)
 
 
 def missing_connection(

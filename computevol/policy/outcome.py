@@ -71,6 +71,8 @@ class Standing(NamedTuple):
     #: What the store is about to have, and what it has.
     mappings: tuple[Mapping, ...]
     recorded: bool
+    #: Its first write is under way, and would die with the process.
+    recording: bool
     cause: ComputeVolError | None
 
 
@@ -109,15 +111,23 @@ def failed(error: ComputeVolError, mapping: Mapping | None = None) -> Report:
 
 
 def pending(
-    words: Words, mapping: Mapping | None, why: ComputeVolError | None
+    words: Words,
+    mapping: Mapping | None,
+    why: ComputeVolError | None,
+    *,
+    sure: bool = True,
 ) -> Report:
+    """``sure``: the store is known to have the request."""
     words = OTHER if mapping and mapping.is_of_a_move else words
     owed = words is DETACH and mapping is not None and mapping.release_pending
     lead = "only Cinder's release is owed" if owed else "not finished yet"
-    error = Pending(
-        f"{lead}: {why or 'the run was cut short'}. The request is recorded: "
-        "run the same command again, or recover"
+    then = (
+        "is recorded: run the same command again, or recover"
+        if sure
+        else "may be recorded: run the same command again"
     )
+    why_not = why or "the run was cut short"
+    error = Pending(f"{lead}: {why_not}. The request {then}")
     error.__cause__ = why
     outcome = Outcome.RELEASE_PENDING if owed else words.pending
     return Report(outcome, mapping, error)
@@ -250,7 +260,8 @@ def abandoned(
     for each in run.mappings:
         if each.goal is goal and (run.recorded or each.unfinished):
             plain = operation not in (*_GOALS, "recover")
-            return pending(OTHER if plain else words_for(goal), each, error)
+            words = OTHER if plain else words_for(goal)
+            return pending(words, each, error, sure=not run.recording)
     if run.cause and run.recorded:
         note = f"{run.cause}. The clean-up is recorded, and recover ends it"
         now = run.mappings[-1]

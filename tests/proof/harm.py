@@ -120,9 +120,21 @@ class Harm:
             for lost in sorted(had - now.bystanders[each]):
                 if lost == "device" and each.attachment is None:
                     address = each.host.name, each.device.address
-                    if address in self.forgotten | self.restored:
+                    stale = self.forgotten | self.restored | self._released()
+                    if address in stale:
                         raise Limit("backups at a stale record's address")
                 raise Violation(f"rule 10: {each.service} has lost its {lost}")
+
+    def _released(self):
+        """The addresses of mappings that a crash has left behind after the
+        delete of their attachment."""
+        return {
+            (row.host, tuple(map(info.data.get, ("target", "target_lun"))))
+            for host in self.cloud._hosts.values()
+            for row in host._store._rows.values()
+            if (info := row.on_host.connection) and row.attachment_ids
+            if not self.cinder._attachments.keys() & row.attachment_ids
+        }
 
     def _guests(self, before, now, request):
         for drive, (guest, had) in before.open.items():

@@ -15,7 +15,7 @@ class Mover(Agent):
         """Repeat a call until it is at least recorded."""
         for _ in range(12):
             word, details = self.call(verb, *args, **options)
-            if word in until:
+            if word in until and "may be recorded" not in str(details):
                 return details
             if word == "failed" and not details.retryable:
                 break

@@ -228,6 +228,9 @@ class Server:
             return
         if not guest.running or guest.has_disk(volume_id):
             return
+        aliases = {each.disk.alias for each in guest._live + guest._saved}
+        if f"ua-{volume_id}" in aliases:
+            return  # a swapped disk has it still, so libvirt would refuse
         taken = {row["device_name"][5:] for row in rows}
         taken |= {each.disk.target for each in guest._live + guest._saved}
         names = (("sd" if cdrom else "vd") + c for c in "bcdefghijklmnop")

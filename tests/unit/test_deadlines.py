@@ -223,7 +223,10 @@ def test_a_request_that_was_refused_does_not_happen_later(host, call):
 @on_a_host
 def test_a_request_whose_write_hangs_is_pending(host):
     host.freeze("store.add")
-    assert isinstance(host.in_time("attach", *host.ids), Pending)
+    error = host.in_time("attach", *host.ids)
+    assert isinstance(error, Pending)
+    # The write dies with the process, so recover alone is not advised.
+    assert "may be recorded" in str(error) and "recover" not in str(error)
     host.thaw()
     assert [each.outcome for each in host.other.recover()] == ["attached"]
 

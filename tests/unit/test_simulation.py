@@ -65,6 +65,16 @@ HISTORIES = {
     "a reboot after a swap that released the old volume": "45000047 "
     "attach,1,2,0,False,262547 nova_swap,1,2,0,False,515681 "
     "reboot_host,1,2,0,False,233065 detach,1,2,0,False,146916",
+    "a restored refresh that has ended since": "15000017 "
+    "bystander,0,3,0,False,455321 attach,2,0,0,False,299085 "
+    "attach,1,3,0,False,383163 attach,1,0,0,False,986196 "
+    "attach,0,3,0,False,771095 refresh,0,1,0.05,False,749130 "
+    "back_up_store,2,1,0,False,366479 reboot_host,2,3,0,False,814860 "
+    "stale_row,2,3,0,False,21237 recover,1,0,0,False,993914 "
+    "restore_store,0,4,0,False,666668",
+    "a first write that dies with its process": "20001014 "
+    "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
+    "shelve,1,4,0.05,False,495386",
 }
 
 

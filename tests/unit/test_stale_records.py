@@ -154,6 +154,50 @@ def test_a_restored_detach_that_never_saw_cinder(cloud, manager, guest):
     guest.write(volume, "not cut off")
 
 
+def test_a_restored_attach_that_has_ended_since_is_detached(
+    cloud, manager, guest, volume
+):
+    cloud.fail("cinder.create", "crash-after")
+    with pytest.raises(Crash):
+        manager.attach(guest.id, volume)
+    restore = back_up(cloud)
+    manager.recover()
+    restore()
+
+    assert manager.detach(guest.id, volume).outcome == "detached"
+
+    assert not guest.has_disk(volume)
+    assert cloud.cinder.status(volume) == "available"
+
+
+@pytest.mark.parametrize("started", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_restored_refresh_that_has_ended_since(
+    cloud, manager, guest, volume, moved, started
+):
+    manager.attach(guest.id, volume)
+    guest.stop()
+    cloud.fail("cinder.delete", "crash-after")
+    with pytest.raises(Crash):
+        manager.refresh(guest.id, volume)
+    restore = back_up(cloud)
+    if moved:  # another volume takes its LUN
+        manager.attach(cloud.boot_guest().id, cloud.create_volume())
+    manager.recover()
+    if started:
+        guest.start()
+    restore()
+
+    (result,) = manager.recover()
+
+    assert "attached anew" in result.message
+    manager.repair()
+    assert manager.audit() == []
+    if not started:
+        guest.start()
+    guest.write(volume, "not cut off")
+
+
 def test_a_restored_detach_of_a_stopped_guest_with_no_admin(
     cloud, guest, volume
 ):

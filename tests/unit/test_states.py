@@ -17,6 +17,7 @@ AWKWARD = [
     "server=deleted,status=retyping,target=attaching",
     "server=deleted,status=detaching,target=attached,home=none",
     "target=attached,away=mirroring-transient",
+    "dead=home,home=stopped,away=running-without",
     "row=away,server=deleted,dead=away,attachments=away,home=none",
     "row=away,server=offloaded,placed=no,dead=away,attachments=away,home=none",
     "row=away,migration=evacuation:stale:out,attachments=home+away,away=running",

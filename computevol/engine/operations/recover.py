@@ -145,6 +145,8 @@ def _is_defined_anew(job: Job, mapping: Mapping) -> bool:
 def _is_replaced(job: Job, mapping: Mapping) -> bool:
     volume_id, project = mapping.volume_id, mapping.volume.project
     listed = job.cinder.attachments(job.brief_call, volume_id, project)
+    if resume.reservation_is_used(mapping, listed):
+        return resume.is_back_in_guest(mapping, _guest(job, mapping))
     newer = resume.successors(mapping, listed)
     if not newer:
         return False

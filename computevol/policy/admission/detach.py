@@ -71,6 +71,15 @@ def may_be_more(
 ) -> bool:
     """Whether the volume is to be looked for beyond the store's mappings."""
     known = any(_is_named(asked, each) for each in meant) and not replaced
+    # A record from before its attachment may have been restored long after.
+    if asked.attachment_id is None and not any(
+        m.attachment_ids for m in meant
+    ):
+        known = known and not any(
+            each.here and each.instance_id == end.mapping.instance_id
+            for end in ends
+            for each in end.seen.attachments or ()
+        )
     # Cinder could not be read when the host was fenced.
     unfenced = asked.fenced is not None and any(
         (each.instance_id, each.host)

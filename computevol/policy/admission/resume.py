@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from computevol.model import (
     Attachment,
+    Goal,
     GuestView,
     Mapping,
     Observation,
@@ -19,6 +20,7 @@ from computevol.model import (
 )
 from computevol.model.errors import Conflict
 from computevol.policy import attachments
+from computevol.policy.identity import marked
 
 
 def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
@@ -43,6 +45,24 @@ def successors(
     if any(each.id in mapping.attachment_ids for each in listed):
         return []
     return [each for each in listed if each.instance_id == mapping.instance_id]
+
+
+def reservation_is_used(
+    mapping: Mapping, listed: Sequence[Attachment]
+) -> bool:
+    """Whether the reservation that a release has made is connected by now."""
+    cinder = mapping.cinder
+    kept = mapping.state is State.RELEASING and mapping.goal is not Goal.GONE
+    made = cinder.extra_attachment_ids or mapping.on_host.connection is None
+    return bool(kept and made and not mapping.swap.old_volume_id) and any(
+        each.id == cinder.attachment_id and each.may_be_here for each in listed
+    )
+
+
+def is_back_in_guest(mapping: Mapping, guest: GuestView) -> bool:
+    """At any address, as the record has only the old one."""
+    disks = guest.domain.disks if guest.domain else ()
+    return any(marked(mapping, each) for each in disks)
 
 
 def is_replaced(

@@ -174,8 +174,7 @@ def leftover(pair: Pair) -> Problem | None:
             return advice.remove_domain(pair, detail)
         if not here:
             # Nova evacuates no instance to a host that has its domain.
-            stopped = pair.domain and not pair.domain.running
-            if stopped and pair.host_is_down and not _others_here(pair):
+            if pair.domain and pair.host_is_down and not _others_here(pair):
                 return advice.remove_domain(pair, "this host has its domain")
             return None
         row_ids = pair.row.attachment_ids if pair.row else ()

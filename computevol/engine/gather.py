@@ -251,7 +251,8 @@ def for_adoption(
     """The evidence, with all that is needed to find the volume's disk."""
     infos = [each.connection for each in evidence.attachments or ()]
     infos.append(mapping.on_host.connection)
-    found = host(job.host, [evidence.domain], evidence.siblings, infos)
+    mappings = (*evidence.siblings, mapping)
+    found = host(job.host, [evidence.domain], mappings, infos)
     evidence = replace(evidence, host=found)
     if not adoption.needs_more(mapping, evidence, any_device):
         return evidence

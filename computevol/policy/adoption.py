@@ -80,9 +80,8 @@ def adopt(
     # export has gone. Here that address may be another volume's (LP 2012365).
     local = [each for each in attachments if each.here is not False]
     if not _novas_details_hold(mapping, evidence, local):
-        mapping = replace(
-            mapping, on_host=replace(mapping.on_host, connection=None)
-        )
+        without = OnHost(device=mapping.on_host.device)
+        mapping = replace(mapping, on_host=without)
     found = _rebuild(mapping, evidence, local, any_device)
     on_host, domain = found.mapping.on_host, evidence.domain
     if on_host.connection is None or (

@@ -301,6 +301,15 @@ def missing_connection(
         for each in _listed(mapping.attachment_ids[::-1], seen):
             if each.may_be_here and each.connection:
                 return each.connection
+    # A running guest's disk keeps the mapping at a lost attachment's address.
+    mine, guest = seen.find(mapping.cinder.attachment_id), seen.guest
+    if mapping.state is State.ATTACHING and guest and not guest.live:
+        if (
+            mine
+            and mine.here
+            and mine.connection != mapping.on_host.connection
+        ):
+            return mine.connection
     return None
 
 
@@ -320,6 +329,12 @@ def accept(
             info, seen = ConnectionInfo("", {}), replace(seen, problem=error)
         unusable = replace(on_host, connection=info)  # CONNECT will refuse it
         return replace(mapping, on_host=unusable), seen
+    attaching = mapping.state is State.ATTACHING
+    if on_host.device and guest and attaching and not guest.live:
+        # The device stays on record, as the domain may still name it.
+        on_host = replace(on_host, connection=info, location=location)
+        seen = replace(seen, host=Fact.UNKNOWN, guest=None)
+        return replace(mapping, on_host=on_host), seen
     if on_host.device and guest and guest.uses:
         if host.resolve(on_host.device.source.name) in host.at(info).paths:
             on_host = replace(on_host, connection=info, location=location)
@@ -331,7 +346,6 @@ def accept(
         )
         return mapping, replace(seen, problem=problem)
     mapping = replace(mapping, on_host=OnHost.before_connect(info, location))
-    attaching = mapping.state is State.ATTACHING
     return mapping, replace(
         seen,
         host=Fact.ABSENT if attaching else Fact.UNKNOWN,

@@ -54,11 +54,16 @@ class Memory:
         if request.changes and request.name.startswith("store."):
             if how in (Fault.ERROR, Fault.CRASH):
                 self._thwarted = True
-            else:
+            elif not self._thwarted or self._is_about(args):
                 self._unnoted = []
         elif how in TIMEOUTS and request.changes:
             self._unnoted.append((request, args))
             self._thwarted = False
+
+    def _is_about(self, rows):
+        """In a batch, the write may be another volume's."""
+        ids = [i for row in rows for i in (row.volume_id, *row.attachment_ids)]
+        return any(i in args for _, args in self._unnoted for i in ids)
 
     def lost(self):
         """The timed-out calls of which the store was kept ignorant."""

@@ -72,6 +72,14 @@ HISTORIES = {
     "back_up_store,2,1,0,False,366479 reboot_host,2,3,0,False,814860 "
     "stale_row,2,3,0,False,21237 recover,1,0,0,False,993914 "
     "restore_store,0,4,0,False,666668",
+    "a restored refresh of Nova's, after a reboot": "35000060 "
+    "attach,0,2,0,False,19358 refresh,0,2,0,False,924823 "
+    "bystander,1,2,0,False,779896 bystander,1,1,0,False,259121 "
+    "attach,1,0,0,False,992149 attach,1,0,0,False,275794 "
+    "attach,1,4,0,False,811350 refresh,1,0,0.15,False,228088 "
+    "bystander,1,1,0,False,680433 back_up_store,0,4,0,False,1042301 "
+    "paste,0,4,0,False,367327 restore_store,1,2,0,False,688347 "
+    "reboot_host,1,4,0,False,750900",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

@@ -198,6 +198,37 @@ def test_a_restored_refresh_that_has_ended_since(
     guest.write(volume, "not cut off")
 
 
+@pytest.mark.parametrize("then", ["attach", "reconnect", "reconnect all"])
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("protocol", ["iscsi", "fibre_channel"])
+def test_a_lost_attachments_address_is_not_connected_again(
+    cloud, manager, guest, protocol, saved, then
+):
+    volume, theirs = (cloud.create_volume(protocol) for _ in range(2))
+    lost = manager.attach(guest.id, volume).mapping.attachment_id
+    if saved:
+        guest.save()
+    cloud.cinder.delete_attachment(lost)
+    other = cloud.boot_guest()
+    # It gets the same LUN, but the first guest may still have that device.
+    manager.attach_many(other.id, [theirs], timeout=1)
+    manager.attach_many(guest.id, [volume], timeout=1)
+    guest.stop()
+    if not other.has_disk(theirs):
+        manager.attach(other.id, theirs)
+
+    if then == "attach":
+        manager.attach(guest.id, volume)
+    else:
+        results = manager.reconnect(guest.id if then == "reconnect" else None)
+        assert not any(each.error for each in results)
+
+    guest.start()
+    assert guest.disks() == {"vdb": volume}
+    guest.write(volume, "its own")
+    other.write(theirs, "its own")
+
+
 def test_a_restored_detach_of_a_stopped_guest_with_no_admin(
     cloud, guest, volume
 ):

@@ -99,7 +99,9 @@ def already_listed(
     """If all is in order, the planner needs no attachment but its own."""
     own = listed.get(mapping.cinder.attachment_id or "")
     simple = not (mapping.unfinished or mapping.cinder.extra_attachment_ids)
-    return (own,) if own and own.status == "attached" and simple else None
+    if not (own and own.status == "attached" and simple):
+        return None
+    return (own,) if own.connection == mapping.on_host.connection else None
 
 
 def novas_to_refresh(

@@ -268,13 +268,16 @@ def secret_is_shared(
     mapping: Mapping, of_volume: Iterable[Mapping], domains: Iterable[Domain]
 ) -> bool:
     """Whether another mapping or guest needs libvirt's key of the volume."""
+    by_serial = mapping.disk.secret is None
     return any(
         other.uuid != mapping.uuid and other.holds_host for other in of_volume
     ) or any(
         disk.secret == mapping.disk.secret
         # Its own guest has let go, but keeps the serial after a swap.
         or (
-            domain.id != mapping.instance_id and bears(disk, mapping.volume_id)
+            by_serial
+            and domain.id != mapping.instance_id
+            and bears(disk, mapping.volume_id)
         )
         for domain in domains
         for disk in domain.disks

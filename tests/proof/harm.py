@@ -126,14 +126,12 @@ class Harm:
                 raise Violation(f"rule 10: {each.service} has lost its {lost}")
 
     def _released(self):
-        """The addresses of mappings that a crash has left behind after the
-        delete of their attachment."""
+        """The addresses of pending releases, whose export may have gone."""
         return {
             (row.host, tuple(map(info.data.get, ("target", "target_lun"))))
             for host in self.cloud._hosts.values()
             for row in host._store._rows.values()
-            if (info := row.on_host.connection) and row.attachment_ids
-            if not self.cinder._attachments.keys() & row.attachment_ids
+            if (info := row.on_host.connection) and row.state == "releasing"
         }
 
     def _guests(self, before, now, request):

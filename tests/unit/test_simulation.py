@@ -80,6 +80,10 @@ HISTORIES = {
     "bystander,1,1,0,False,680433 back_up_store,0,4,0,False,1042301 "
     "paste,0,4,0,False,367327 restore_store,1,2,0,False,688347 "
     "reboot_host,1,4,0,False,750900",
+    "a restored attach from before its create": "65000139 "
+    "attach,1,4,0,False,481819 attach,0,4,0.05,False,809873 "
+    "back_up_store,0,2,0,False,145801 repair,1,2,0,False,174443 "
+    "restore_store,2,4,0,False,265356 detach,0,2,0,False,375999",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

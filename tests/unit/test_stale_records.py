@@ -154,10 +154,23 @@ def test_a_restored_detach_that_never_saw_cinder(cloud, manager, guest):
     guest.write(volume, "not cut off")
 
 
+def test_a_swapped_disks_first_serial_keeps_no_key(cloud, manager, guest):
+    old, new = (cloud.create_volume(encrypted=True) for _ in range(2))
+    manager.attach(guest.id, old)
+    manager.swap(guest.id, old, new)
+    other = cloud.boot_guest()
+    manager.attach(other.id, old)
+
+    manager.detach(other.id, old)
+
+    assert set(cloud.host().secrets()) == {new}
+
+
+@pytest.mark.parametrize("call", ["store.add", "cinder.create"])
 def test_a_restored_attach_that_has_ended_since_is_detached(
-    cloud, manager, guest, volume
+    cloud, manager, guest, volume, call
 ):
-    cloud.fail("cinder.create", "crash-after")
+    cloud.fail(call, "crash-after")
     with pytest.raises(Crash):
         manager.attach(guest.id, volume)
     restore = back_up(cloud)

@@ -38,7 +38,7 @@ def detach(asked: DetachRequest, job: Job) -> Report:
             common.check_credentials(job, stored.volume.project)
         if end := _let_go(asked, job, stored, Goal.GONE):
             ends.append(end)
-            if admission.may_have_missed(asked, end):
+            if admission.may_have_missed(asked, stored, end):
                 replaced |= recover.is_known_to_be_replaced(job, stored)
         else:
             loop.go(recover.call_off(job, stored))

@@ -128,9 +128,7 @@ def review(
 
 def is_known_to_be_replaced(job: Job, mapping: Mapping) -> bool:
     with contextlib.suppress(ComputeVolError):
-        return resume.may_be_stale(mapping, named=True) and _is_replaced(
-            job, mapping
-        )
+        return _is_replaced(job, mapping)
     return False
 
 

@@ -20,7 +20,7 @@ from computevol.model import (
 )
 from computevol.model.errors import Conflict
 from computevol.policy import transitions, vetoes
-from computevol.policy.admission import common
+from computevol.policy.admission import common, resume
 from computevol.policy.outcome import Ending
 
 
@@ -58,9 +58,14 @@ def checks_first(asked: DetachRequest, goal: Goal) -> bool:
     return asked.attachment_id is not None or goal is not Goal.GONE
 
 
-def may_have_missed(asked: DetachRequest, end: Ending) -> bool:
-    """Whether the mapping may have named an older attachment than Cinder's."""
-    return end.seen.attachment_was_gone and asked.attachment_id is None
+def may_have_missed(asked: DetachRequest, was: Mapping, end: Ending) -> bool:
+    """Whether the mapping may be older than Cinder's attachment: it named one
+    that has gone, or it is from before the first."""
+    gone = end.seen.attachment_was_gone and resume.may_be_stale(
+        was, named=True
+    )
+    begun = was.state is State.ATTACHING and not was.attachment_ids
+    return asked.attachment_id is None and (gone or (begun and not end.stored))
 
 
 def may_be_more(
@@ -71,15 +76,6 @@ def may_be_more(
 ) -> bool:
     """Whether the volume is to be looked for beyond the store's mappings."""
     known = any(_is_named(asked, each) for each in meant) and not replaced
-    # A record from before its attachment may have been restored long after.
-    if asked.attachment_id is None and not any(
-        m.attachment_ids for m in meant
-    ):
-        known = known and not any(
-            each.here and each.instance_id == end.mapping.instance_id
-            for end in ends
-            for each in end.seen.attachments or ()
-        )
     # Cinder could not be read when the host was fenced.
     unfenced = asked.fenced is not None and any(
         (each.instance_id, each.host)

@@ -180,7 +180,7 @@ class Observation:
     """What this run knows. None and UNKNOWN mean that it has to look."""
 
     guest: GuestView | None = None
-    #: This run has taken the disk from the domain.
+    #: This run has unplugged the disk. A definition alone proves no device.
     had_disk: bool = False
     #: QEMU is known to have closed the disk.
     closed: bool = False

@@ -84,6 +84,11 @@ HISTORIES = {
     "attach,1,4,0,False,481819 attach,0,4,0.05,False,809873 "
     "back_up_store,0,2,0,False,145801 repair,1,2,0,False,174443 "
     "restore_store,2,4,0,False,265356 detach,0,2,0,False,375999",
+    "a stopped guest's path that leads to Zun's device": "85000085 "
+    "bystander,1,4,0,False,928527 attach,1,1,0,False,140656 "
+    "stale_row,1,4,0,False,911186 refresh,1,4,0.15,False,413559 "
+    "reboot_host,0,3,0,False,304549 refresh,1,2,0,False,260117 "
+    "bystander,0,4,0,False,539705",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

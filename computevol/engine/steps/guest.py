@@ -133,9 +133,6 @@ class Undefine(OnQemu):
     def expects(self, mapping: Mapping, seen: Observation) -> Change:
         return mapping, replace(seen, guest=replace(_guest(seen), saved=None))
 
-    def changes(self, mapping: Mapping, seen: Observation) -> Change:
-        return mapping, replace(seen, had_disk=True)
-
 
 class Unplug(OnQemu):
     step = Step.UNPLUG

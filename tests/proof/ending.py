@@ -108,7 +108,8 @@ def _clear_away_the_harmed(world):
                 if drive.storage in harmed:
                     raise Violation(f"{guest.name} keeps {drive.storage}")
         for device in list(host._kernel.devices.values()):
-            if device.storage in harmed and device.unasked:
+            unexported = not host._kernel.reaches(device.path)
+            if device.storage in harmed and (device.unasked or unexported):
                 del host._kernel.devices[device.path]
     for volume in list(cinder._volumes.values()):
         if volume.storage in harmed:

@@ -126,9 +126,9 @@ class Port:
         return functools.partial(self._gate.call, request, method)
 
 
-def details(connection):
+def details(connection, multiattach=False):
     info = {"driver_volume_type": connection.protocol, "data": connection.data}
-    return json.dumps(info)
+    return json.dumps(info | ({"multiattach": True} if multiattach else {}))
 
 
 class Server:
@@ -261,7 +261,8 @@ class Server:
         guest._saved.append(self.host._hypervisor.written(element))
         self.world.rules.given(self.id, drive.storage, element)
         yield
-        self._save(number, connection_info=details(connection), volume_size=1)
+        info = details(connection, self.cinder._volume(volume_id).multiattach)
+        self._save(number, connection_info=info, volume_size=1)
         yield
         self.cinder._complete(made)
         end()

@@ -154,6 +154,22 @@ def test_a_restored_detach_that_never_saw_cinder(cloud, manager, guest):
     guest.write(volume, "not cut off")
 
 
+def test_a_disk_that_is_still_leaving_gets_no_other_bus(
+    cloud, manager, guest, volume
+):
+    manager.attach(guest.id, volume)
+    cloud.fail("guest.undefine")
+    with pytest.raises(Pending):
+        manager.disconnect(guest.id, volume)
+
+    with pytest.raises(Conflict, match="disk_bus='virtio'"):
+        manager.attach(guest.id, volume, bus="scsi")
+
+    manager.recover()
+    manager.attach(guest.id, volume, bus="scsi")
+    assert guest.disks() == {"sda": volume}
+
+
 def test_a_swapped_disks_first_serial_keeps_no_key(cloud, manager, guest):
     old, new = (cloud.create_volume(encrypted=True) for _ in range(2))
     manager.attach(guest.id, old)

@@ -368,7 +368,11 @@ def again(
     options, fenced = asked.options, asked.fenced
     upgrade = leaves_reserved(asked, mapping)
     # Cinder's attachment is read-only too.
-    if not upgrade or (mapping.disk.read_only and options.read_only is False):
+    writable = mapping.disk.read_only and options.read_only is False
+    # A disk that has yet to leave is put back as it was.
+    other_bus = options.disk_bus not in (None, mapping.disk.bus)
+    leaving = mapping.state is State.DETACHING
+    if not upgrade or writable or (leaving and other_bus):
         _refuse_other_options(mapping, options)
     if asked.goal is Goal.RESERVED and mapping.goal is not Goal.RESERVED:
         if mapping.cinder.attachment_id and not fenced:

@@ -49,6 +49,12 @@ def spec(
     )
 
 
+def may_need_slice(mapping: Mapping, capacity: int) -> bool:
+    """Whether the host is asked for the new volume's bytes before a copy."""
+    larger = capacity < (mapping.volume.size or 0) * GIB
+    return larger or mapping.on_host.encrypted
+
+
 def slice_for_copy(
     mapping: Mapping, capacity: int, on_host: int | None
 ) -> int | None:

@@ -201,9 +201,10 @@ class Copy(OnQemu):
         guest = _guest(run.seen)
         instance_id, original = run.mapping.instance_id, _disk(guest.original)
         on_host, total = run.mapping.on_host, None
-        if on_host.encrypted and on_host.connection and on_host.device:
-            total = run.host.extend(on_host.connection, on_host.device)
         capacity = run.guest.capacity(instance_id, original)
+        measure = disks.may_need_slice(run.mapping, capacity)
+        if measure and on_host.connection and on_host.device:
+            total = run.host.extend(on_host.connection, on_host.device)
         size = disks.slice_for_copy(run.mapping, capacity, total)
         disk = replace(run.mapping.disk, sliced=size is not None)
         run.mapping = replace(run.mapping, disk=disk)

@@ -54,9 +54,8 @@ class Run:
         """Another thread asks, at any moment."""
         coming = self._being_written
         known = tuple(filter(None, (coming, self.stored)))
-        recording = coming is not None and not self.recorded
-        recorded = self.recorded or recording
-        return Standing(self._goal, known, recorded, recording, self.cause)
+        writing = coming is not None
+        return Standing(self._goal, known, self.recorded, writing, self.cause)
 
     def ending(self) -> Ending:
         return Ending(

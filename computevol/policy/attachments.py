@@ -303,14 +303,11 @@ def missing_connection(
                 return each.connection
     # A running guest's disk keeps the mapping at a lost attachment's address.
     mine, guest = seen.find(mapping.cinder.attachment_id), seen.guest
-    if mapping.state is State.ATTACHING and guest and not guest.live:
-        if (
-            mine
-            and mine.here
-            and mine.connection != mapping.on_host.connection
-        ):
-            return mine.connection
-    return None
+    free = mapping.state is State.ATTACHING and guest and not guest.live
+    if not (free and mine and mine.here):
+        return None
+    known = mapping.on_host.connection
+    return mine.connection if mine.connection != known else None
 
 
 def accept(

@@ -71,8 +71,8 @@ class Standing(NamedTuple):
     #: What the store is about to have, and what it has.
     mappings: tuple[Mapping, ...]
     recorded: bool
-    #: Its first write is under way, and would die with the process.
-    recording: bool
+    #: A write is under way, which would die with the process.
+    writing: bool
     cause: ComputeVolError | None
 
 
@@ -257,12 +257,14 @@ def abandoned(
     if run is None or not run.mappings:
         return refused(operation, error, unfinished)
     goal = _GOALS.get(operation, run.goal)
+    written = run.recorded or run.writing
     for each in run.mappings:
-        if each.goal is goal and (run.recorded or each.unfinished):
+        if each.goal is goal and (written or each.unfinished):
             plain = operation not in (*_GOALS, "recover")
             words = OTHER if plain else words_for(goal)
-            return pending(words, each, error, sure=not run.recording)
-    if run.cause and run.recorded:
+            sure = run.recorded or not run.writing
+            return pending(words, each, error, sure=sure)
+    if run.cause and written:
         note = f"{run.cause}. The clean-up is recorded, and recover ends it"
         now = run.mappings[-1]
         return Report(Outcome.FAILED, now, run.cause, f"{note}: {error}")

@@ -370,9 +370,8 @@ def again(
     # Cinder's attachment is read-only too.
     writable = mapping.disk.read_only and options.read_only is False
     # A disk that has yet to leave is put back as it was.
-    other_bus = options.disk_bus not in (None, mapping.disk.bus)
     leaving = mapping.state is State.DETACHING
-    if not upgrade or writable or (leaving and other_bus):
+    if not upgrade or writable or (leaving and _other_bus(asked, mapping)):
         _refuse_other_options(mapping, options)
     if asked.goal is Goal.RESERVED and mapping.goal is not Goal.RESERVED:
         if mapping.cinder.attachment_id and not fenced:
@@ -393,6 +392,10 @@ def again(
     return _upgraded(asked, new, evidence) if upgrade else new
 
 
+def _other_bus(asked: AttachRequest, mapping: Mapping) -> bool:
+    return asked.options.disk_bus not in (None, mapping.disk.bus)
+
+
 def _upgraded(
     asked: AttachRequest, mapping: Mapping, evidence: Evidence
 ) -> Mapping:
@@ -404,7 +407,7 @@ def _upgraded(
         and each.serial != disk.serial
         for each in domain.disks
     )
-    if clash or asked.options.disk_bus not in (None, disk.bus):
+    if clash or _other_bus(asked, mapping):
         disk = replace(disk, device_name=None, address=())
     zone = asked.availability_zone or request.availability_zone
     request = replace(request, availability_zone=zone)

@@ -304,7 +304,7 @@ def missing_connection(
     # A running guest's disk keeps the mapping at a lost attachment's address.
     mine, guest = seen.find(mapping.cinder.attachment_id), seen.guest
     free = mapping.state is State.ATTACHING and guest and not guest.live
-    if not (free and mine and mine.here):
+    if not (free and mine and mine.may_be_here):
         return None
     known = mapping.on_host.connection
     return mine.connection if mine.connection != known else None

@@ -230,9 +230,11 @@ def test_a_restored_refresh_that_has_ended_since(
 @pytest.mark.parametrize("then", ["attach", "reconnect", "reconnect all"])
 @pytest.mark.parametrize("saved", [False, True])
 @pytest.mark.parametrize("protocol", ["iscsi", "fibre_channel"])
+@pytest.mark.parametrize("admin", [True, False])
 def test_a_lost_attachments_address_is_not_connected_again(
-    cloud, manager, guest, protocol, saved, then
+    cloud, guest, admin, protocol, saved, then
 ):
+    manager = cloud.manager(admin=admin)
     volume, theirs = (cloud.create_volume(protocol) for _ in range(2))
     lost = manager.attach(guest.id, volume).mapping.attachment_id
     if saved:

@@ -22,7 +22,7 @@ def held(manager, folder):
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "lock files": len(os.listdir(folder / "state/locks")),
-        "libvirt callbacks": len(libvirt._current.domainEventCallbackID)
+        "libvirt callbacks": len(libvirt._listening.domainEventCallbackID)
         + len(libvirt._waiting),
     }
 

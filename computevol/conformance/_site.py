@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import libvirt
 
 from computevol.adapters.cinder import CinderApi
-from computevol.adapters.guest.connection import Connection
+from computevol.adapters.guest.connection import Connections
 from computevol.adapters.locks import FileLocks
 from computevol.adapters.store import SqlStore
 from computevol.api import VolumeManager
@@ -66,7 +66,7 @@ class Site:
         self._conf = files.load(config_files, ())
         self._folder = pathlib.Path(self._conf.state_path, "conformance")
         self._stack = contextlib.ExitStack()
-        self._libvirt = Connection(
+        self._libvirt = Connections(
             self._conf.libvirt.connection_uri or "qemu:///system"
         )
         self._stack.callback(self._libvirt.close)

@@ -5,12 +5,14 @@ import signal
 import socket
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import libvirt
 import pytest
 
 import computevol
-from computevol.model import NOBODY
+from computevol.adapters.guest.adapter import LibvirtGuest
+from computevol.model import NOBODY, Disk
 from tests.lab import Command, eventually
 from tests.lab.places import ATTACHED, NOWHERE
 
@@ -189,3 +191,19 @@ def test_the_watcher_goes_on_beside_a_frozen_guest(
             watch.terminate()
         assert command.finish(watch).code == 0
     assert [each.outcome for each in manager.recover()] == ["detached"]
+
+
+def test_no_call_to_libvirt_waits_behind_one_that_hangs(
+    hypervisor, guest, other_guest, tmp_path
+):
+    """libvirt 9's client can forget to send a call that comes just after
+    another on its connection, until that one is answered."""
+    api = LibvirtGuest(hypervisor.uri)
+    guest.plug(str(tmp_path / "disk"), "vdb")
+    with contextlib.closing(api), ThreadPoolExecutor(5) as pool:
+        for _ in range(100):
+            with guest.frozen():
+                hung = pool.submit(api.capacity, guest.id, Disk("vdb"))
+                ids = [other_guest.id] * 8
+                assert all(pool.map(api.look, ids, timeout=4))
+            assert hung.result()

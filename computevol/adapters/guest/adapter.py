@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import libvirt
 
 from computevol.adapters.guest import hotplug, sources, xml
-from computevol.adapters.guest.connection import Connection
+from computevol.adapters.guest.connection import Connections
 from computevol.model import Disk, DiskSpec, Domain, DomainMigration, as_uuid
 from computevol.model.errors import Conflict, Silent, Unavailable
 
@@ -53,6 +53,10 @@ def _tree(domain: Any, flags: int = 0) -> ElementTree.Element:
     return ElementTree.fromstring(domain.XMLDesc(flags))
 
 
+def _runs(tree: ElementTree.Element) -> bool:
+    return tree.get("id") not in (None, "-1")
+
+
 def _sends(domain: Any) -> bool:
     """On the host that receives a guest, libvirt gives no statistics."""
     with _unless(libvirt.VIR_ERR_OPERATION_UNSUPPORTED):
@@ -68,7 +72,7 @@ def _read(domain: Any) -> Domain:
         inactive = libvirt.VIR_DOMAIN_XML_INACTIVE
         saved = _tree(domain, inactive) if persistent else None
         tree = _tree(domain)
-        running = tree.get("id") not in (None, "-1")
+        running = _runs(tree)
         image = None
         if not running and domain.hasManagedSaveImage():
             image = ElementTree.fromstring(domain.managedSaveGetXMLDesc())
@@ -98,7 +102,7 @@ class LibvirtGuest:
         cache_modes: Mapping[str, str] | None = None,
         adjust: xml.Adjust | None = None,
     ) -> None:
-        self._libvirt = Connection(uri, given)
+        self._libvirt = Connections(uri, given)
         self._cache_modes, self._adjust = cache_modes, adjust
 
     def close(self) -> None:
@@ -106,10 +110,7 @@ class LibvirtGuest:
 
     @contextlib.contextmanager
     def _domain(self, instance_id: str, doing: str) -> Iterator[Any]:
-        with (
-            self._libvirt.use(doing) as connection,
-            self._libvirt.turn(connection, instance_id),
-        ):
+        with self._libvirt.use_for_qemu(instance_id, doing) as connection:
             yield connection.lookupByUUIDString(instance_id)
 
     @contextlib.contextmanager
@@ -206,38 +207,46 @@ class LibvirtGuest:
         self, instance_id: str, disk: Disk, wait: float, ask: bool = True
     ) -> bool:
         assert disk.alias is not None  # a running domain names every device
-        deadline = time.monotonic() + wait
-        with (
-            self._libvirt.use(f"unplug {disk.target}") as connection,
-            self._libvirt.removal(instance_id, disk.alias) as removed,
-            _unless(libvirt.VIR_ERR_NO_DOMAIN),
-        ):
-            domain = connection.lookupByUUIDString(instance_id)
+        deadline, doing = time.monotonic() + wait, f"unplug {disk.target}"
+        with self._libvirt.removal(instance_id, disk.alias) as removed:
             if ask:
-                with self._libvirt.turn(connection, instance_id):
+                with (
+                    self._libvirt.use_for_qemu(instance_id, doing) as it,
+                    _unless(libvirt.VIR_ERR_NO_DOMAIN),
+                ):
+                    domain = it.lookupByUUIDString(instance_id)
                     hotplug.ask_to_detach(domain, disk.alias)
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 told = removed.wait(min(left, _POLL_SECONDS))
                 removed.clear()
-                tree = _tree(domain)
-                if tree.get("id") in (None, "-1"):
+                if (live := self._live_disks(instance_id, doing)) is None:
                     return False
-                if all(each.alias != disk.alias for each in xml.disks(tree)):
+                if all(each.alias != disk.alias for each in live):
                     if not told:
                         self.confirm_closed(instance_id)
                     return True
                 if left <= _POLL_SECONDS and not told:
                     return False
-        return False
+
+    def _live_disks(
+        self, instance_id: str, doing: str
+    ) -> tuple[Disk, ...] | None:
+        """None unless the domain runs."""
+        with (
+            self._libvirt.use(doing) as connection,
+            _unless(libvirt.VIR_ERR_NO_DOMAIN),
+        ):
+            tree = _tree(connection.lookupByUUIDString(instance_id))
+            return xml.disks(tree) if _runs(tree) else None
+        return None
 
     def confirm_closed(self, instance_id: str) -> None:
         with (
-            self._libvirt.use("wait for QEMU") as connection,
-            self._libvirt.turn(connection, instance_id),
+            self._libvirt.use_for_qemu(instance_id, "wait for QEMU") as it,
             _unless(libvirt.VIR_ERR_NO_DOMAIN),
         ):
-            hotplug.barrier(connection.lookupByUUIDString(instance_id))
+            hotplug.barrier(it.lookupByUUIDString(instance_id))
 
     def wait_for_removal(self, seconds: float) -> bool:
         happened = self._libvirt.any_removed.wait(seconds)

@@ -1,12 +1,12 @@
-"""A connection to libvirtd that outlives its restarts, with its events."""
+"""Connections to libvirtd that outlive its restarts, with its events."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,10 +24,7 @@ from computevol.model.errors import (
 
 _LOOP_LOCK = threading.Lock()
 _TURNS_LOCK = threading.Lock()
-# A connection is left to a call that takes this long. libvirtd works on only
-# five of its calls at a time, and beside one that hangs, libvirt 9's client
-# can fail to send another until the next keep-alive.
-_HUNG_SECONDS = 1.0
+_MOST_IDLE = 16
 # The domain changed under us, or is busy: a new look says what to do.
 _PASSING = (
     libvirt.VIR_ERR_NO_DOMAIN,
@@ -95,30 +92,72 @@ def _ensure_event_loop() -> None:
             threading.Thread(target=run, name="libvirt", daemon=True).start()
 
 
-class Connection:
+class Connections:
+    """Each call has a connection to itself, unless we were given one.
+
+    libvirtd works on only five calls of a connection, and libvirt 9's client
+    can forget to send a call until the one before it is answered. So a call
+    that hangs would hold up those of other guests.
+    """
+
     def __init__(self, uri: str, given: Any = None) -> None:
         self._uri = uri
         self._given = given
         self._lock = threading.Lock()
-        self._current: Any = None
+        self._idle = collections.deque[Any](maxlen=_MOST_IDLE)
+        #: The one that brings the events, and our callback's id on it.
+        self._listening: Any = None
         self._callback: int | None = None
         self._has_worked = False
         self._waiting: dict[tuple[str, str], threading.Event] = {}
         self.any_removed = threading.Event()
         self._turns: weakref.WeakValueDictionary[str, threading.Semaphore]
         self._turns = weakref.WeakValueDictionary()
-        #: By domain, the connection of its call, and when that began.
-        self._asked: dict[str, tuple[Any, float]] = {}
 
-    def _get(self) -> Any:
+    @contextlib.contextmanager
+    def use(self, doing: str) -> Iterator[Any]:
+        """A connection. libvirt's errors leave as ours."""
+        connection, idle = None, self._idle
+        try:
+            connection = self._borrow()
+            yield connection
+        except libvirt.libvirtError as error:
+            if connection is not None and not _is_lost(error, connection):
+                raise _refusal(error, doing) from None
+            connection = None
+            idle.clear()  # under eventlet, they would seem alive
+            raise self._unreachable(error) from None
+        finally:
+            if connection is not None and self._given is None:
+                idle.append(connection)
+
+    @contextlib.contextmanager
+    def use_for_qemu(self, domain_id: str, doing: str) -> Iterator[Any]:
+        """Calls that need one QEMU take turns. libvirtd would queue a second
+        one anyway, at the cost of a worker that others need."""
+        with _TURNS_LOCK:
+            turn = self._turns.setdefault(domain_id, threading.Semaphore())
+        with turn, self.use(doing) as connection:
+            yield connection
+
+    def _borrow(self) -> Any:
         with self._lock:
             if self._given is not None:
                 given = self._given() if callable(self._given) else self._given
-                if given is not self._current:
-                    self._adopt(given)
-            elif not self._is_usable():
-                self._adopt(self._open())
-            return self._current
+                if given is not self._listening:
+                    self._listen(given)
+                return given
+            connection = self._take_idle() or self._open()
+            if self._listening is None or not self._listening.isAlive():
+                self._listen(connection)
+            return connection
+
+    def _take_idle(self) -> Any:
+        with contextlib.suppress(IndexError):
+            while True:
+                if (connection := self._idle.pop()).isAlive():
+                    return connection
+        return None
 
     def _open(self) -> Any:
         if _is_green():
@@ -126,18 +165,9 @@ class Connection:
         _ensure_event_loop()
         return _open(self._uri)
 
-    def _is_usable(self) -> bool:
-        if self._current is None or not self._current.isAlive():
-            return False
-        long_ago = time.monotonic() - _HUNG_SECONDS
-        return not any(
-            connection is self._current and began < long_ago
-            for connection, began in list(self._asked.values())
-        )
-
-    def _adopt(self, connection: Any) -> None:
-        self._drop()
-        self._current, self._has_worked = connection, True
+    def _listen(self, connection: Any) -> None:
+        self._stop_listening()
+        self._listening, self._has_worked = connection, True
         # Without events, the poll alone sees a disk go.
         if _is_green():
             return
@@ -149,17 +179,20 @@ class Connection:
                 None,
             )
 
-    def _drop(self) -> None:
-        old, self._current = self._current, None
+    def _stop_listening(self) -> None:
+        old, self._listening = self._listening, None
         callback, self._callback = self._callback, None
-        if old is not None and callback is not None:
+        if callback is not None:
             with contextlib.suppress(libvirt.libvirtError):
                 old.domainEventDeregisterAny(callback)
-        # Our own closes with its last reference, which a thread may hold.
 
     def close(self) -> None:
+        """Each of ours closes with its last reference, which a call that is
+        under way may hold."""
         with self._lock:
-            self._drop()
+            self._stop_listening()
+            self._idle.clear()
+            self._idle = collections.deque(maxlen=_MOST_IDLE)
 
     def _on_removed(self, _: Any, domain: Any, alias: str, __: Any) -> None:
         if event := self._waiting.get((domain.UUIDString(), alias)):
@@ -174,50 +207,25 @@ class Connection:
         finally:
             self._waiting.pop((domain_id, alias), None)
 
-    @contextlib.contextmanager
-    def turn(self, connection: Any, domain_id: str) -> Iterator[None]:
-        """For a call that needs the domain's QEMU. libvirtd would queue a
-        second one anyway, at the cost of a worker that others need."""
-        with _TURNS_LOCK:
-            turn = self._turns.setdefault(domain_id, threading.Semaphore())
-        with turn:
-            self._asked[domain_id] = connection, time.monotonic()
-            try:
-                yield
-            finally:
-                del self._asked[domain_id]
-
-    @contextlib.contextmanager
-    def use(self, doing: str) -> Iterator[Any]:
-        """The connection. libvirt's errors leave as ours."""
-        connection = None
-        try:
-            connection = self._get()
-            yield connection
-        except libvirt.libvirtError as error:
-            raise self._translate(error, connection, doing) from None
-
-    def _translate(
-        self, error: Any, connection: Any, doing: str
-    ) -> ComputeVolError:
-        if connection is None or is_lost(error, connection):
-            if advice := _way_in(error):
-                return ConfigurationError(
-                    f"libvirt at {self._uri} refuses us: {error}; {advice}"
-                )
-            # One that has answered before is most likely being restarted.
-            mendable = self._given is None or callable(self._given)
-            return (Unavailable if self._has_worked else NoLibvirt)(
-                f"cannot reach libvirt at {self._uri}: {error}; check that it "
-                "runs, and [libvirt] connection_uri",
-                patience=UNTIL_DEADLINE
-                if self._has_worked and mendable
-                else 2,
+    def _unreachable(self, error: Any) -> ComputeVolError:
+        if advice := _way_in(error):
+            return ConfigurationError(
+                f"libvirt at {self._uri} refuses us: {error}; {advice}"
             )
-        message = f"libvirt could not {doing}: {error}"
-        if error.get_error_code() in _PASSING:
-            return Unavailable(f"{message}; try again", patience=3)
-        return Conflict(message, patience=1, delay=0)
+        # One that has answered before is most likely being restarted.
+        mendable = self._given is None or callable(self._given)
+        return (Unavailable if self._has_worked else NoLibvirt)(
+            f"cannot reach libvirt at {self._uri}: {error}; check that it "
+            "runs, and [libvirt] connection_uri",
+            patience=UNTIL_DEADLINE if self._has_worked and mendable else 2,
+        )
+
+
+def _refusal(error: Any, doing: str) -> ComputeVolError:
+    message = f"libvirt could not {doing}: {error}"
+    if error.get_error_code() in _PASSING:
+        return Unavailable(f"{message}; try again", patience=3)
+    return Conflict(message, patience=1, delay=0)
 
 
 def _way_in(error: Any) -> str | None:
@@ -234,7 +242,7 @@ def _way_in(error: Any) -> str | None:
     return group if code == libvirt.VIR_ERR_SYSTEM_ERROR and closed else None
 
 
-def is_lost(error: Any, connection: Any) -> bool:
+def _is_lost(error: Any, connection: Any) -> bool:
     return bool(
         error.get_error_domain() == libvirt.VIR_FROM_RPC
         or not connection.isAlive()

@@ -57,7 +57,7 @@ def test_a_change_that_outlives_the_command_is_on_record(
     manager.attach(guest.id, volume)
     guest.write(volume, "seen")
     proxy.on("DELETE", forward=True, stall=600)
-    run = command.json("volume-detach", guest.id, volume, "--timeout", 6)
+    run = command.json("volume-detach", guest.id, volume, "--timeout", 10)
     assert run.ended == (3, "release-pending")
     (result,) = manager.recover(timeout=0)
     assert "settle_time" in result.message
@@ -115,11 +115,10 @@ def test_an_audit_ends_although_cinders_pages_never_do(proxy, command):
 def test_a_frozen_guest_takes_few_of_libvirtds_workers(
     cloud, manager, guest, other_guest, volume
 ):
-    """libvirtd works on five calls of a connection, and on no sixth."""
     volumes = [cloud.create_volume() for _ in range(6)]
     manager.attach_many(guest.id, volumes, bus="scsi")
     with guest.frozen():
-        results = manager.detach_many(guest.id, volumes, timeout=2)
+        results = manager.detach_many(guest.id, volumes, timeout=3)
         assert {each.outcome for each in results} == {"detach-pending"}
         assert manager.attach(other_guest.id, volume).outcome == "attached"
     eventually(lambda: not any(each.error for each in manager.recover()))

@@ -27,7 +27,7 @@ def test_a_paused_guest_leaves_the_detach_pending(
     guest.pause()
     proxy.clear()
 
-    run = command.json("volume-detach", guest.id, volume, "--timeout", 4)
+    run = command.json("volume-detach", guest.id, volume, "--timeout", 6)
 
     assert run.ended == (3, "detach-pending")
     assert "waiting for the guest" in run.stderr

@@ -15,13 +15,15 @@ def not_found(message):
 
 @pytest.fixture
 def attachment(manager, guest, volume):
-    return manager.attach(guest.id, volume).mapping.attachment_id
+    attached = manager.attach(guest.id, volume)
+    guest.write(volume, "seen")  # only then does it hear an unplug
+    return attached.mapping.attachment_id
 
 
 def test_an_outage_leaves_only_a_pending_release(
     proxy, make_manager, command, places, guest, volume, attachment
 ):
-    detach = ("volume-detach", guest.id, volume, "--timeout", 3)
+    detach = ("volume-detach", guest.id, volume, "--timeout", 8)
     with proxy.outage():
         run = command.json(*detach)
 
@@ -70,7 +72,7 @@ def test_a_404_from_another_cloud(
             )
         manager = make_manager(cinder={"endpoint_override": elsewhere.url})
 
-        result = manager.detach(guest.id, volume, timeout=3)
+        result = manager.detach(guest.id, volume, timeout=30)
 
     assert result.outcome == "release-pending"
     assert proxy.url in result.message

@@ -9,13 +9,25 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
 
     P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _Cancel(threading.Event):
+    """The task's own event, as the caller's may serve other calls too."""
+
+    def __init__(self, callers: Any) -> None:
+        super().__init__()
+        self._callers = callers
+
+    def is_set(self) -> bool:
+        theirs = self._callers is not None and self._callers.is_set()
+        return theirs or super().is_set()
 
 
 async def awaited(
@@ -29,7 +41,7 @@ async def awaited(
     """
     cancel = None
     if "cancel" in inspect.signature(method).parameters:
-        cancel = options["cancel"] = options.get("cancel") or threading.Event()
+        cancel = options["cancel"] = _Cancel(options.get("cancel"))
     done: concurrent.futures.Future[T] = concurrent.futures.Future()
     context = contextvars.copy_context()
 
@@ -45,7 +57,7 @@ async def awaited(
     try:
         return await asyncio.shield(result)
     except asyncio.CancelledError:
-        if isinstance(cancel, threading.Event):
+        if cancel:
             cancel.set()
             with contextlib.suppress(Exception):
                 await asyncio.shield(result)

@@ -49,6 +49,8 @@ class Agent:
             domain.undefine()
 
     def build(self, instance: str, xml: str, root: NewVolume) -> str:
+        if self.domain(instance):
+            raise ValueError(f"{instance} exists; start it, or delete it")
         try:
             made = self.volumes.reserve(
                 instance, root, boot_index=0, delete_on_termination=True
@@ -82,13 +84,17 @@ class Agent:
     def receive(self, handover: Handover, xml: str, *, fenced: bool) -> None:
         """Start the guest of a cold migration, or of an evacuation."""
         ready = disks(self.volumes.prepare_move(handover, fenced=fenced))
-        self.libvirt.defineXML(with_disks(xml, ready)).create()
+        domain = self.libvirt.defineXML(with_disks(xml, ready))
+        try:
+            domain.create()
+        except libvirt.libvirtError:
+            domain.undefine()
+            raise
 
     def end_move(self, handover: Handover, target: Agent) -> None:
         """However it went, the domain says where the instance lives."""
         instance = handover["instance_id"]
-        arrived = target.domain(instance)
-        if arrived and arrived.isActive():
+        if target.domain(instance) and not self.domain(instance):
             disks(target.volumes.finish_move(handover))
             disks(self.volumes.finish_move(handover))
         else:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Optional
 
 from computevol.engine import gather, tasks, trail
-from computevol.engine.deadline import LAST_WORDS
 from computevol.engine.gate import Share
 from computevol.engine.job import Job
 from computevol.engine.tasks import Batch, Task
 from computevol.model import Mapping, Outcome, Pending, Result
 from computevol.model.errors import ComputeVolError, Unavailable
-from computevol.policy import disks, outcome
+from computevol.policy import disks, outcome, retries
 from computevol.policy.outcome import Report
 from computevol.ports import Parts
 
@@ -50,6 +50,19 @@ class Attempt:
             message=result.message if result else None,
             seconds=clock.monotonic() - started,
         )
+
+    def to_record(self) -> Mapping | None:
+        """A change that Cinder has not answered, and a cancelled swap. If the
+        job goes on first, the row has changed, and this write is refused."""
+        job, wait = self.job, self.task.wait
+        sent = wait is not None and wait.sent is not False
+        doubting = job.gate.doubting
+        mapping = doubting() if doubting and sent else None
+        run = job.standing() if job.standing else None
+        if job.deadline.cancelled.is_set() and run and run.mappings:
+            stored = mapping or run.mappings[-1]
+            return retries.cancelled(stored, job.operation) or mapping
+        return mapping
 
     def why_not_ended(self, now: float) -> ComputeVolError:
         if isinstance(self.task.error, ComputeVolError):
@@ -110,20 +123,19 @@ def _results(parts: Parts, attempts: Sequence[Attempt]) -> list[Result]:
 
 
 def _last_words(parts: Parts, late: Sequence[Attempt]) -> list[Mapping]:
-    """Record each change that Cinder has not answered, as the process may be
-    about to end. Returns this host's open requests, if the store says."""
+    """Record what a crash must not forget, as the process may be about to
+    end. Returns this host's open requests, if the store says."""
     job = late[0].job
     notes = [
-        Task(note, job.deadline)
+        Task(partial(each.job.store.save, mapping), job.deadline)
         for each in late
-        if (wait := each.task.wait) and wait.sent is not False
-        if (note := each.job.gate.note_doubt)
+        if (mapping := each.to_record())
     ]
     read = Task(
         lambda: job.store.rows(host=parts.host_name, unfinished=True),
         job.deadline,
     )
-    tasks.run_for(parts, LAST_WORDS, [*notes, read])
+    tasks.run_for(parts, job.deadline.left_for_last_words(), [*notes, read])
     return read.value or []
 
 

@@ -55,10 +55,14 @@ class Deadline:
             self.cancel()
         return self._left()
 
-    def _left(self) -> float:
+    def left_for_last_words(self) -> float:
+        """However many parts the call has, they share ``LAST_WORDS``."""
+        return self._left(beyond=LAST_WORDS)
+
+    def _left(self, beyond: float = 0.0) -> float:
         if self._workers is None:
             return math.inf
-        return max(self._leaves_at - self._workers.monotonic(), 0.0)
+        return max(self._leaves_at + beyond - self._workers.monotonic(), 0.0)
 
     def is_over(self) -> bool:
         """Whether nothing more is to be begun."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,8 +13,9 @@ from computevol.engine import attempts, names
 from computevol.engine.attempts import Attempt, Work
 from computevol.engine.deadline import Deadline
 from computevol.engine.job import Job
+from computevol.engine.tasks import Task, run_for
 from computevol.model import Mapping, Outcome, Result, as_uuid
-from computevol.model.errors import InvalidRequest
+from computevol.model.errors import ComputeVolError, InvalidRequest
 from computevol.policy.admission import arguments
 from computevol.policy.outcome import Report
 from computevol.ports import Call, Parts
@@ -41,8 +43,11 @@ class Dispatch:
         dry_run: bool = False,
         force: bool = False,
     ) -> None:
-        if not (cancel is None or hasattr(cancel, "is_set")):
-            raise InvalidRequest("cancel must be a threading.Event")
+        try:
+            if cancel is not None:
+                cancel.is_set()
+        except (AttributeError, TypeError):
+            raise InvalidRequest("cancel must be a threading.Event") from None
         if not (auth is None or hasattr(auth, "get_headers")):
             raise InvalidRequest(
                 "auth must be a keystoneauth plugin; for a token, use "
@@ -86,6 +91,24 @@ class Dispatch:
         if result.error and result.outcome is not Outcome.RELEASE_PENDING:
             raise result.error
         return result
+
+    def at_last(
+        self, instance_id: str, volume_id: str, work: Callable[[Job], None]
+    ) -> None:
+        """Work on the store that is tried even if the time is up."""
+
+        def run() -> None:
+            with (
+                contextlib.suppress(ComputeVolError),
+                self.job(instance_id, volume_id) as job,
+            ):
+                work(job)
+
+        if self.parts.workers is None:
+            return run()
+        seconds = self.deadline.left_for_last_words()
+        run_for(self.parts, seconds, [task := Task(run, self.deadline)])
+        task.result()
 
     def many(
         self, instance_id: str, volume_ids: Sequence[str], work: Work

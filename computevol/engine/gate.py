@@ -13,6 +13,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from computevol import model
 from computevol.engine.deadline import Deadline
 from computevol.engine.tasks import CURRENT, Batch, Task, Wait
 from computevol.model import replace
@@ -78,8 +79,9 @@ class Gate:
         self.undoing = False
         #: What a read gets, unless it is brief.
         self.share = Share.ALL
-        #: Records that the change which Cinder has now may land later.
-        self.note_doubt: Callable[[], None] | None = None
+        #: Gives the record that says that the change which Cinder has now
+        #: may land later.
+        self.doubting: Callable[[], model.Mapping] | None = None
         #: By subject, the reads that the job has gone on without.
         self._silent: dict[object, tuple[Task, Wait]] = {}
 

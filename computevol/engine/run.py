@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 from computevol.engine.job import Job
 from computevol.model import Mapping, Observation, Step, TimedOutCall, replace
@@ -141,17 +142,11 @@ class Run:
                 mapping, seen, call, until, clock.identity()
             )
 
-        def note() -> None:
-            """The process may end before the answer comes. If that comes
-            first, the row has changed, and this write is refused."""
-            assert stored is not None
-            self.store.save(doubting(stored))
-
-        gate.note_doubt = note
+        gate.doubting = partial(doubting, stored) if stored else None
         try:
             yield
         except Unanswered:
             self.mapping = doubting(self.mapping)
             raise
         finally:
-            gate.note_doubt = None
+            gate.doubting = None

@@ -25,6 +25,8 @@ _SWAP = {
 class Carried:
     mapping: BlockDeviceMapping
     swap: Swap = Swap()  # noqa: RUF009
+    #: The source has just created it, and deletes it if its attach fails.
+    unused: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Handover:
 
     def to_dict(self) -> dict[str, Any]:
         volumes = [
-            {"mapping": each.mapping.to_dict()}
+            {"mapping": each.mapping.to_dict(), "unused": each.unused}
             | {key: getattr(each.swap, name) for key, name in _SWAP.items()}
             for each in self.volumes
         ]
@@ -75,4 +77,5 @@ class Handover:
 
 def _carried(data: abc.Mapping[str, Any]) -> Carried:
     swap = Swap(**{name: data[key] for key, name in _SWAP.items()})
-    return Carried(BlockDeviceMapping.from_dict(data["mapping"]), swap)
+    mapping = BlockDeviceMapping.from_dict(data["mapping"])
+    return Carried(mapping, swap, bool(data["unused"]))

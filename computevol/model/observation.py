@@ -221,6 +221,8 @@ class Observation:
     move: MoveView | None = None
     #: The host on which the caller says that a moving instance is to live.
     move_ends_on: str | None = None
+    #: This host had no such move on record when the caller said that.
+    move_was_over: bool = False
 
     #: The step that has failed, and is not worth repeating now.
     failed: Step | None = None

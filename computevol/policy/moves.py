@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from computevol.model import (
+    Domain,
     DomainMigration,
     Goal,
     Mapping,
@@ -33,6 +34,8 @@ def next_step(record: Mapping, move: Move, seen: Observation) -> Step | Veto:
         return _veto(Unavailable, "libvirt is still migrating the guest")
     if asked:
         refusal = _refusal(record, move, view, asked)
+        if seen.move_was_over:
+            refusal = refusal or _unless_gone(move, view)
         return refusal or (Step.STAY if asked == record.host else Step.LEAVE)
     leaving = record.host == move.source
     step = _at_source(move, view) if leaving else _at_destination(move, view)
@@ -48,12 +51,16 @@ def next_step(record: Mapping, move: Move, seen: Observation) -> Step | Veto:
     )
 
 
-def needs_cinder(record: Mapping, running: bool, asked: str | None) -> bool:
-    move = record.move
+def needs_cinder(
+    record: Mapping, domain: Domain | None, asked: str | None
+) -> bool:
+    move, running = record.move, bool(domain and domain.running)
     assert move is not None
     if record.host == move.source:
         return not running
-    return asked != move.source and not (running and move.live)
+    if asked == move.source:
+        return domain is not None and not running
+    return not (running and move.live)
 
 
 def _runs(view: MoveView) -> bool:
@@ -104,7 +111,7 @@ def _refusal(
             Reason.INSTANCE_STATE,
         )
     if record.host != move.source:
-        return None
+        return _refusal_at_destination(move, view, asked)
     if asked == move.source and _has_left(move, view):
         why = f"the instance has gone to {move.destination}; finish the move"
         return _veto(Conflict, why, Reason.INSTANCE_STATE)
@@ -117,6 +124,33 @@ def _refusal(
             Reason.INSTANCE_STATE,
         )
     return None
+
+
+def _refusal_at_destination(
+    move: Move, view: MoveView, asked: str
+) -> Veto | None:
+    if move.evacuation:
+        return None
+    if asked == move.source:
+        if view.domain is None or _source_holds(move, view):
+            return None
+        why = (
+            f"{move.source} has let go of the volumes and the domain is here, "
+            "so the instance would lose them; finish the move"
+        )
+    elif move.live and view.domain is None and _source_holds(move, view):
+        why = "the guest has not come; migrate it first, or abort the move"
+    else:
+        return None
+    return _veto(Conflict, why, Reason.INSTANCE_STATE)
+
+
+def _unless_gone(move: Move, view: MoveView) -> Veto | None:
+    """A host that has ended the move by staying leaves only on proof."""
+    if _has_left(move, view) or not _source_holds(move, view):
+        return None
+    why = "the move was aborted, and the instance is here; begin another"
+    return _veto(Conflict, why, Reason.INSTANCE_STATE)
 
 
 def _veto(
@@ -178,7 +212,7 @@ def leaving(record: Mapping, siblings: Sequence[Mapping]) -> list[Mapping]:
         return [
             transitions.taken_over(each)
             if each.swap.old_volume_id
-            else transitions.letting_go(each, Goal.GONE)
+            else transitions.letting_go(each.in_use(), Goal.GONE)
             for each in _held(siblings)
             if each.volume_id in moved
         ]

@@ -8,9 +8,11 @@ from computevol.model.errors import (
     ComputeVolError,
     ConfigurationError,
     Forbidden,
+    Stale,
     Unanswered,
     Waiting,
 )
+from computevol.policy import transitions
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
@@ -25,7 +27,11 @@ def delay(
     error: ComputeVolError, failures: int, remaining: float, jitter: float
 ) -> float | None:
     """The seconds until another try. None if there is to be none."""
-    if failures > error._patience or (error._delay or 0) >= remaining:
+    if failures > error._patience:
+        return None
+    if isinstance(error, Stale) and error._delay == 0:
+        return 0.0  # the run has caught up with the store, and waits for none
+    if (error._delay or 0) >= remaining:
         return None
     if error._delay is not None:
         return error._delay
@@ -69,6 +75,14 @@ def is_undone_if_cancelled(mapping: Mapping, operation: str) -> bool:
     stays on record, and so does a swap that ``recover`` has come across."""
     copying = mapping.swap.old_volume_id and mapping.request.rollback_to
     return operation == "swap" and bool(copying)
+
+
+def cancelled(stored: Mapping, operation: str) -> Mapping | None:
+    """The record of a request that is undone, and whose job hangs. Once the
+    copy is whole, the call that hangs may be the pivot."""
+    if stored.swap.copied or not is_undone_if_cancelled(stored, operation):
+        return None
+    return transitions.rolled_back(stored, Observation())[0]
 
 
 def failed(

@@ -160,7 +160,7 @@ def to_fence(fence: Fence, theirs: Iterable[Mapping]) -> list[Mapping]:
     for old in theirs:
         known = set(old.attachment_ids) <= set(fence.attachment_ids)
         if known and not (old.request.fenced or old.damaged):
-            new = taken_over(old)
+            new = taken_over(old.in_use())
             # It will not find the attachment that a failed connect left.
             if old.cinder.unanswered_create is UnansweredCreate.CONNECT:
                 new = new.with_export_in_doubt()

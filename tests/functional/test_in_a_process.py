@@ -20,8 +20,12 @@ def test_cancelling_the_task_cancels_the_call(manager, places, guest, volume):
         assert result.outcome == "attached"
         guest.pause()
         detach = awaited(manager.detach, guest.id, volume, timeout=None)
-        with pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(detach, 2)
+        task = asyncio.ensure_future(detach)
+        while guest.saved_disks():
+            await asyncio.sleep(0.05)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
         # The call has ended, and has let go of the volume's lock.
         (finding,) = await awaited(manager.audit, guest.id)
         assert finding.name == "interrupted"
@@ -61,6 +65,11 @@ PLUG_IN = """
 
         def connector(self):
             return {"linked": "yes"}
+
+
+    class Faulty(Linked):
+        def connector(self):
+            raise FileNotFoundError("/etc/faulty/id")
 """
 
 
@@ -73,6 +82,7 @@ def test_a_protocol_from_another_package(
     (about / "METADATA").write_text("Name: linked\nVersion: 1\n")
     (about / "entry_points.txt").write_text(
         "[computevol.protocols]\nlinked = linked:Linked\nbroken = absent:It\n"
+        "faulty = linked:Faulty\n"
     )
 
     def rename(reply):
@@ -88,6 +98,7 @@ def test_a_protocol_from_another_package(
 
     assert run.ended == (0, "attached")
     assert "cannot load protocol broken" in run.stderr
+    assert "plug-in for faulty failed" in run.stderr
     assert guest.live_disks()[0].source == str(site / f"volume-{volume}")
     guest.write(volume, "through the plug-in")
     assert command.json("audit", guest.id).rows == []

@@ -1,12 +1,14 @@
 """What an agent's author meets beside the flows: data, logs, hooks, fakes."""
 
+import asyncio
 import json
 import logging
 import re
+import threading
 
 import pytest
 
-from computevol import ConfigurationError, InvalidRequest, with_disks
+from computevol import ConfigurationError, InvalidRequest, awaited, with_disks
 
 
 def test_results_and_findings_turn_into_plain_data(
@@ -85,3 +87,33 @@ def test_the_fakes_refuse_a_mistake_of_the_test(cloud):
         cloud.fail("cinder.atach")
     with pytest.raises(InvalidRequest, match="<domain> is not a disk"):
         cloud.boot_guest(disks=["<domain><devices/></domain>"])
+
+
+@pytest.mark.parametrize("event", [threading.Event, asyncio.Event])
+def test_cancelling_a_task_leaves_the_callers_event_alone(
+    cloud, manager, guest, volume, event
+):
+    async def agent():
+        stopping, loop = event(), asyncio.get_running_loop()
+        cancelled = threading.Event()
+
+        def meanwhile(request, args):
+            if request.name == "cinder.volume":
+                loop.call_soon_threadsafe(task.cancel)
+                asyncio.run_coroutine_threadsafe(later(), loop)
+                assert cancelled.wait(60)
+
+        async def later():
+            await asyncio.sleep(0.05)
+            cancelled.set()
+
+        cloud._gate.choose = meanwhile
+        call = awaited(manager.attach, guest.id, volume, cancel=stopping)
+        task = asyncio.ensure_future(call)
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert cancelled.is_set() and not stopping.is_set()
+
+    asyncio.run(agent())
+
+    assert manager.mappings(debts=True) == []

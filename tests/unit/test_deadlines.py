@@ -135,17 +135,17 @@ def prepared(host, verb):
         return guest.name, cloud.create_volume(encrypted=True)
     if verb == "reserve":
         return guest.id, NewVolume(name="new", size=1)
-    if verb in ("recover", "repair", "audit", "explain"):
+    if verb in ("recover", "repair", "audit", "explain", "begin_move"):
         host.pending_detach(guest)
-        return ()
+        return (guest.id, "elsewhere") if verb == "begin_move" else ()
     (volume,) = host.attached()
     if verb in ("refresh", "reconnect"):
         guest.stop()
-    elif verb == "teardown":
+    elif verb in ("teardown", "shelve", "connect_all"):
         guest.destroy()
     elif verb == "extend":
         host.cinder._volume(volume).storage.size += 1
-    if verb in ("reconnect", "teardown", "mappings"):
+    if verb in ("reconnect", "teardown", "shelve", "connect_all", "mappings"):
         return (guest.id,)
     return (guest.id, volume, *[host.volume] * (verb == "swap"))
 
@@ -155,7 +155,7 @@ def prepared(host, verb):
     [
         *("reserve", "attach", "detach", "disconnect", "extend", "refresh"),
         *("swap", "reconnect", "teardown", "recover", "repair", "audit"),
-        *("explain", "mappings"),
+        *("explain", "mappings", "shelve", "connect_all", "begin_move"),
     ],
 )
 def test_a_call_ends_in_time_whichever_of_its_calls_hangs(verb):
@@ -169,12 +169,12 @@ def test_a_call_ends_in_time_whichever_of_its_calls_hangs(verb):
             if failed or isinstance(found, Exception):
                 assert WHO[place] in str(said), (place, skip, host.hung)
         host.thaw()
-        host.clock.advance(host.cloud.settle_time)
+        host.clock.advance(max(host.cloud.settle_time, 301))
         results = host.other.recover()
         assert [r.error for r in results if r.error] == [], (place, skip)
         if verb == "extend":  # it may have been refused
             host.other.extend(*args)
-        if verb not in ("reconnect", "teardown"):
+        if verb not in ("reconnect", "teardown", "shelve", "connect_all"):
             agreement.check(host.cloud)
         return hung
 
@@ -395,8 +395,9 @@ def test_a_call_that_is_cancelled_beforehand_changes_nothing(host):
             with pytest.raises(Unavailable, match="cancelled"):
                 call(host.guest.id, each, cancel=cancel)
     assert agreement.all_rows(host.cloud) == before
-    with pytest.raises(InvalidRequest):
-        host.manager.recover(cancel=True)
+    for no_event in (True, threading.Event):
+        with pytest.raises(InvalidRequest):
+            host.manager.recover(cancel=no_event)
 
 
 @pytest.mark.parametrize("hangs", [False, True])
@@ -442,6 +443,35 @@ def test_a_cancelled_swap_leaves_the_old_volume(host, how):
     assert host.cinder.status(host.volume) == "available"
     assert manager.recover() == []
     agreement.check(host.cloud)
+
+
+@on_a_host
+def test_a_swap_is_cancelled_on_record_while_qemu_hangs(host):
+    (old,) = host.attached()
+    host.guest.copy_time = 60
+    host.clock.later(5, lambda: host.freeze("guest.copied"))
+
+    with pytest.raises(Pending):
+        cancel = host.cancel_after(15)
+        host.manager.swap(host.guest.id, old, host.volume, cancel=cancel)
+
+    # The process may end here, and recover goes by the record.
+    goals = {m.volume_id: m.goal for m in host.other.mappings()}
+    assert goals == {old: "attached", host.volume: "gone"}
+    host.thaw()
+    assert not any(each.mirror for each in host.guest._live)
+    assert [each.outcome for each in host.other.recover()] == ["detached"]
+    assert list(host.guest.disks().values()) == [old]
+    agreement.check(host.cloud)
+
+
+@on_a_host
+def test_a_move_that_cannot_begin_in_time_blocks_nothing(host):
+    host.pending_detach(host.guest)
+    host.freeze("guest.unplug")
+    assert "QEMU" in str(host.in_time("begin_move", host.guest.id, "b"))
+    host.thaw()
+    assert host.other.attach(*host.ids).outcome == "attached"
 
 
 @on_a_host

@@ -17,6 +17,7 @@ from computevol.adapters.host.brick import Brick
 from computevol.adapters.host.disks import BY_ID, BY_PATH, WWID_LINKS, Disks
 from computevol.adapters.host.driver import Driver
 from computevol.adapters.host.errors import mask, translated
+from computevol.adapters.host.plugin import PlugInFailed
 from computevol.adapters.host.system import System
 from computevol.model import (
     ConnectionInfo,
@@ -65,7 +66,10 @@ class BrickHost:
     def connector(self) -> Mapping[str, Any]:
         with self._lock, translated("read this host's storage identity"):
             if self._connector is None:
-                self._connector = self._identify()
+                connector, is_whole = self._identify()
+                if not is_whole:
+                    return connector
+                self._connector = connector
             return copy.deepcopy(self._connector)
 
     def needs_guard(self, shared_targets: bool | None) -> bool:
@@ -181,8 +185,9 @@ class BrickHost:
         target = self.describe(connection).target
         return self._drivers[connection.protocol.lower()], target
 
-    def _identify(self) -> dict[str, Any]:
-        conf = self._conf
+    def _identify(self) -> tuple[dict[str, Any], bool]:
+        """A plug-in that fails spoils only its own part of the connector."""
+        conf, is_whole = self._conf, True
         connector = {
             "host": conf.host,
             "ip": conf.my_block_storage_ip or conf.my_ip or _address(),
@@ -192,8 +197,12 @@ class BrickHost:
             "enforce_multipath": conf.libvirt.volume_enforce_multipath,
         }
         for driver in self._drivers.values():
-            connector.update(driver.initiator())
-        return connector
+            try:
+                connector.update(driver.initiator())
+            except PlugInFailed as error:
+                is_whole = False
+                LOG.warning("%s, so its volumes may fail to attach", error)
+        return connector, is_whole
 
     @functools.cached_property
     def _scans_manually(self) -> bool:

@@ -53,6 +53,10 @@ class Protocol(abc.ABC):
         return {}
 
 
+class PlugInFailed(Unavailable):
+    pass
+
+
 class Plugged(Driver):
     theirs: Protocol
 
@@ -62,7 +66,9 @@ class Plugged(Driver):
             yield copy.deepcopy(data)
         except Exception as error:
             said = mask(f"{type(error).__name__}: {error}", data)
-            raise Unavailable(f"the plug-in failed with {said}") from None
+            raise PlugInFailed(
+                f"the plug-in for {self.protocol} failed with {said}"
+            ) from None
 
     def describe(self, data: Details) -> Location:
         try:

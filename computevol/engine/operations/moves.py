@@ -91,8 +91,7 @@ def begin(call: Dispatch, instance_id: str, destination: str) -> Handover:
             _finish_requests(call, instance_id, move.id)
         return _on_record(call, instance_id, partial(_hand_over, move.id))
     except ComputeVolError:
-        with contextlib.suppress(ComputeVolError):  # then recover does it
-            _on_record(call, instance_id, partial(_drop, move.id))
+        call.at_last(instance_id, NOBODY, partial(_drop, move.id))
         raise
 
 
@@ -110,7 +109,7 @@ def _finish_requests(call: Dispatch, instance_id: str, move_id: str) -> None:
     goal = None if gather.domain(call.job(instance_id)) else Goal.RESERVED
     for result in instance.bring(call, instance_id, goal, move_id):
         # One that has been rolled back is out of the way.
-        if result.error and result.mapping:
+        if result.error and (result.mapping or call.deadline.is_over()):
             why = f"volume {result.volume_id} comes first: {result.error}"
             if isinstance(result.error, Pending):
                 raise Unavailable(why, reason=Reason.INSTANCE_BUSY)
@@ -128,14 +127,18 @@ def _hand_over(move_id: str, job: Job) -> Handover:
 
 
 def _drop(move_id: str, job: Job) -> None:
-    """No other host has heard of a move that is not ready."""
+    """No other host has heard of a move that is not ready. If this fails,
+    recover does it once the agent has had its time."""
+    job.lock(NOBODY)
     record, _ = _own_record(job, move_id)
     if record.move and record.move.unready:
         Run(job, record, record).remove()
 
 
 def handover(job: Job, host: str) -> Handover:
-    rows = job.store.rows(host=host, instance_id=job.instance_id)
+    everywhere = job.store.rows(instance_id=job.instance_id)
+    admission.check_source(host, everywhere)
+    rows = [each for each in everywhere if each.host == host]
     return admission.handover(job.instance_id, host, rows, None)
 
 
@@ -230,7 +233,8 @@ def _decide(given: Handover | None, finish: bool, job: Job) -> None:
     assert record.move is not None
     there = record.move.destination if finish else record.move.source
     stored = admission.record_in(siblings)
-    run = Run(job, stored, record, Observation(move_ends_on=there))
+    seen = Observation(move_ends_on=there, move_was_over=stored is None)
+    run = Run(job, stored, record, seen)
     if error := outcome.of_move(loop.go(run)).error:
         if stored is None and not run.ended:
             run.remove()

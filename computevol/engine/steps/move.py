@@ -22,8 +22,7 @@ class LookAtMove(Action):
         silence = parts.clock.monotonic()
         silence -= move.uptime if move.boot == parts.clock.boot() else 0
         view = MoveView(domain, migration, silence >= parts.move_grace_time)
-        running = domain is not None and domain.running
-        if moves.needs_cinder(record, running, run.seen.move_ends_on):
+        if moves.needs_cinder(record, domain, run.seen.move_ends_on):
             ids = [volume_id for volume_id, _ in move.volumes]
             view = replace(view, attachments=gather.of_instance(run.job, ids))
         run.seen = replace(run.seen, move=view)

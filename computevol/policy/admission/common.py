@@ -104,6 +104,8 @@ def detach_to_finish_first(
         if mine.on_host.location or mine.request.rollback_to:
             return None
     for each in everywhere:
+        if each.is_of_a_move:
+            continue
         if each.host == like.host and each.goal is Goal.GONE:
             if each.release_pending or each.request.fenced or each is mine:
                 return each

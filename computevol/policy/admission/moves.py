@@ -119,7 +119,7 @@ def handover(
     for each in volumes:
         each.check_whole()
     carried = tuple(
-        Carried(each.public(), each.swap)
+        Carried(each.public(), each.swap, each.origin.unused)
         for each in volumes
         if not (move and each.release_pending)
     )
@@ -129,6 +129,16 @@ def handover(
         )
     name = str(uuid.uuid5(uuid.UUID(instance_id), host))
     return Handover(name, instance_id, host, None, False, carried)
+
+
+def check_source(host: str, everywhere: Sequence[Mapping]) -> None:
+    """A mistyped name would give a hand-over with no volumes."""
+    hosts = {m.host for m in everywhere if m.goal is not Goal.GONE}
+    if hosts and all(each.host != host for each in everywhere):
+        raise InvalidRequest(
+            f"the instance has its volumes on {', '.join(sorted(hosts))}, and "
+            f"none on {host}; give the host's name as the store has it"
+        )
 
 
 def _theirs(given: Handover) -> tuple[tuple[str, str | None], ...]:
@@ -194,6 +204,7 @@ def arrival(
         each.mapping.volume_id: each
         for each in given.volumes
         if each.mapping.goal is not Goal.GONE and each not in swaps
+        if not _source_may_delete(each, listed)
     }
     declined: dict[str, str | None] = {}
     for new in swaps:
@@ -226,6 +237,16 @@ def arrival(
         if volume_id not in requests and volume_id not in deleted
     }
     return Arrival(requests, dropped)
+
+
+def _source_may_delete(new: Carried, listed: Sequence[Attachment]) -> bool:
+    """When it returns, only a lost attachment tells it that the volume has
+    been used. So one that it has not yet attached is left behind."""
+    volume_id = new.mapping.volume_id
+    return (new.unused and not new.mapping.attachment_id) and not any(
+        (each.volume_id, each.status) == (volume_id, "attached")
+        for each in listed
+    )
 
 
 def _as_disk(new: Carried, volume_id: str) -> BlockDeviceMapping:
@@ -318,7 +339,8 @@ def to_end(
                 (m.volume_id, m.cinder.attachment_id) for m in held
             )
             there = given.destination or "the other host"
-            return recorded(blank, Move(given.id, blank.host, there, volumes))
+            move = Move(given.id, blank.host, there, volumes, given.live)
+            return recorded(blank, move)
     stays = finish == (blank.host != given.source)
     shelved = not finish and all(m.goal is Goal.RESERVED for m in held)
     wanted = any(c.mapping.goal is not Goal.GONE for c in given.volumes)

@@ -1,11 +1,13 @@
-"""Reading a file that a user names, which may be a device or a pipe."""
+"""A file that a user names, which may be a device or a pipe."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import select
 import stat
+import tempfile
 import time
 
 from computevol.model import limits
@@ -38,3 +40,18 @@ def _is_ready(descriptor: int, deadline: float) -> bool:
         return True
     left = max(deadline - time.monotonic(), 0)
     return bool(select.select([descriptor], [], [], left)[0])
+
+
+def replace(path: str, text: str) -> None:
+    """Only its owner may read it. A reader never sees half of it."""
+    folder = os.path.dirname(path)
+    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".computevol-")
+    try:
+        with open(descriptor, "w", encoding="ascii") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)

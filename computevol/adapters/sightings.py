@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from computevol.adapters import _ownership, _plain, files, snapshots
+from computevol.adapters import _ownership, _plain, files
 from computevol.model.errors import Unavailable
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def load(path: str, kind: type[T]) -> dict[str, T]:
 def save(path: str, sightings: Mapping[str, Any]) -> None:
     try:
         _ownership.make_folder(os.path.dirname(path))
-        snapshots._replace(path, json.dumps(_plain.encode(sightings)))
+        files.replace(path, json.dumps(_plain.encode(sightings)))
     except OSError as error:
         raise Unavailable(
             f"cannot write {path}: {error.strerror}; check state_path"

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Sequence
 
 from computevol.adapters import _plain, files
@@ -26,7 +24,6 @@ class _File:
 
 
 def save(name: str | os.PathLike[str], readings: Sequence[Reading]) -> None:
-    """Only its owner may read it. A reader never sees half of it."""
     text = json.dumps(_plain.encode(_File(VERSION, tuple(readings)))) + "\n"
     if len(text) > MAX_BYTES:
         raise InvalidRequest(
@@ -37,24 +34,10 @@ def save(name: str | os.PathLike[str], readings: Sequence[Reading]) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise InvalidRequest(f"cannot save to {name}: it is not a plain file")
     try:
-        _replace(path, text)
+        files.replace(path, text)
     except OSError as error:
         why = error.strerror
         raise InvalidRequest(f"cannot save to {name}: {why}") from None
-
-
-def _replace(path: str, text: str) -> None:
-    folder = os.path.dirname(path)
-    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".computevol-")
-    try:
-        with open(descriptor, "w", encoding="ascii") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 def load(name: str | os.PathLike[str]) -> tuple[Reading, ...]:

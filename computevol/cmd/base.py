@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import logging
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,6 +30,9 @@ _INTERRUPTED = (
     "interrupted. What was begun is recorded: run the same command again, or "
     "recover"
 )
+
+#: With these, an operator says that Nova's work is dead.
+_TIMES = ("OS_NOVA__GRACE_TIME", "OS_NOVA__STALE_TIME")
 
 MAPPING = ("state", "device_name", "serial", "attachment_id", "host", "since")
 
@@ -225,4 +229,6 @@ class Command(Listing):
             words += ["--config-file", path]
         for path in options.config_dir:
             words += ["--config-dir", path]
-        return command and command.replace("computevol", shlex.join(words), 1)
+        times = [f"{n}={os.environ[n]}" for n in _TIMES if n in os.environ]
+        start = shlex.join([*times, *words])
+        return command and command.replace("computevol", start, 1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from computevol.cmd.base import FAILED, FOUND, LOG, Record, add_timeout
 from computevol.cmd.configured import Configured
-from computevol.cmd.mending import Audit
+from computevol.cmd.mending import Audit, finding_record
 
 if TYPE_CHECKING:
     from computevol import VolumeManager
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class Fleet(Configured):
     keys = (*Audit.keys, "cell", "argv")
-    brief = ("host", "finding", "risk", "instance_id", "volume_id")
+    brief = ("host", "finding", "risk", "volume_id", "next_command")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
@@ -95,18 +95,7 @@ class Fleet(Configured):
         given = {host: folder.answers(host) for host in records.hosts}
         verdict = fleet.judge(call, cloud, records, given)
         found = [
-            {
-                "instance_id": row.finding.instance_id,
-                "volume_id": row.finding.volume_id,
-                "host": row.finding.host,
-                "finding": row.finding.name,
-                "risk": row.finding.risk,
-                "places": dict(row.finding.places),
-                "message": row.finding.message,
-                "next_command": row.finding.next_command,
-                "cell": row.cell,
-                "argv": row.argv,
-            }
+            finding_record(row.finding) | {"cell": row.cell, "argv": row.argv}
             for row in verdict.rows
         ]
         folder.write("findings", "json", json.dumps(found, indent=1) + "\n")
@@ -120,8 +109,10 @@ class Fleet(Configured):
             *(sum(verdict.hosts.values()), len(verdict.hosts), len(found)),
             sum(verdict.unjudged.values()),
         )
+        blind = [each for each in found if each["risk"] == "unknown"]
+        for each in blind:
+            LOG.error("%s: %s", each["host"] or "computevol", each["message"])
         if found:
-            blind = any(each["risk"] == "unknown" for each in found)
             self.status = FAILED if blind else FOUND
         return found
 

@@ -77,7 +77,7 @@ class _Judging(Command):
 
     def on_event(self, event: Event) -> None:
         super().on_event(event)
-        # An audit tells of what it leaves to Nova or Cinder.
+        # An audit tells of what it cannot see, or leaves to Nova or Cinder.
         if event.phase == "progress" and event.operation == "audit":
             self._passed_over = True
 
@@ -131,19 +131,11 @@ class Audit(_Judging):
             self.status = FAILED if blind else FOUND
         else:
             self.say_nothing_to_mend()
-        return [self._record(finding) for finding in findings]
-
-    def _record(self, finding: Finding) -> Record:
-        return {
-            "instance_id": finding.instance_id,
-            "volume_id": finding.volume_id,
-            "host": finding.host,
-            "finding": finding.name,
-            "risk": finding.risk,
-            "places": dict(finding.places),
-            "message": finding.message,
-            "next_command": self.again(finding.next_command),
-        }
+        return [
+            finding_record(each)
+            | {"next_command": self.again(each.next_command)}
+            for each in findings
+        ]
 
     def produce_output(
         self,
@@ -158,6 +150,19 @@ class Audit(_Judging):
             record = dict(zip(column_names, values))
             print(_paragraph(record), file=self.app.stdout)
         return 0
+
+
+def finding_record(finding: Finding) -> Record:
+    return {
+        "instance_id": finding.instance_id,
+        "volume_id": finding.volume_id,
+        "host": finding.host,
+        "finding": finding.name,
+        "risk": finding.risk,
+        "places": dict(finding.places),
+        "message": finding.message,
+        "next_command": finding.next_command,
+    }
 
 
 def _paragraph(record: Record) -> str:

@@ -196,7 +196,8 @@ def _summary(
     if len(rows) > told:
         text += " Name one to see it in full; -f json has them all."
     if not (findings or blind or verdicts[BUSY]):
-        text = f"Nothing to mend. {text}"
+        in_part = " in what was seen" * bool(verdicts[PARTLY_SEEN])
+        text = f"Nothing to mend{in_part}. {text}"
     yield from _wrapped("", text)
 
 

@@ -74,26 +74,27 @@ def is_controller(job: Job) -> bool:
         if job.parts.nova:
             job.aside(partial(job.guest.look, NOBODY), Share.BRIEF)
     except ComputeVolError as error:
-        return isinstance(error, NoLibvirt) and _has_no_guests(job)
+        # Without Cinder an audit judges nothing, whatever this machine is.
+        return isinstance(error, NoLibvirt) and _has_no_guests(
+            job, if_cinder_is_down=True
+        )
     return False
 
 
-def _has_no_guests(job: Job) -> bool:
+def _has_no_guests(job: Job, *, if_cinder_is_down: bool = False) -> bool:
     """Only then is a missing libvirt not one that has merely stopped."""
     nova, name = job.parts.nova, job.parts.host_name
     with contextlib.suppress(ComputeVolError):
-        return not (
-            nova is None
-            or name in nova.compute_hosts().names
-            or any(
-                m.holds_host and not m.adopted
-                for m in job.store.rows(host=name)
-            )
-            or any(
-                each.instance_id  # Glance's have none
-                for each in job.cinder.all_attachments(job.call, here=True)
-            )
-        )
+        if nova is None or name in nova.compute_hosts().names:
+            return False
+        if any(
+            m.holds_host and not m.adopted for m in job.store.rows(host=name)
+        ):
+            return False
+        with contextlib.suppress(Unavailable):
+            here = job.cinder.all_attachments(job.call, here=True)
+            return not any(a.instance_id for a in here)  # Glance's have none
+        return if_cinder_is_down
     return False
 
 

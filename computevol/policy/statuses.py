@@ -39,6 +39,21 @@ def is_wrong(volume: Volume, listed: Sequence[Attachment]) -> bool:
     return not has_job(volume) and volume.status not in _explained(listed)
 
 
+def after_dead_job(volume: Volume) -> SetStatus | None:
+    """For a volume that nobody has. A job that was writing to it may have
+    left half its work, which the owner must not take for whole."""
+    waits = volume.status == "awaiting-transfer"
+    if waits or volume.migrating or volume.target_of or not has_job(volume):
+        return None
+    intact = volume.status in (
+        "backing-up",
+        "maintenance",
+        "retyping",
+        "uploading",
+    )
+    return SetStatus(volume, "available" if intact else "error")
+
+
 def correction(volume: Volume, listed: Sequence[Attachment]) -> SetStatus:
     """The gentlest call that gives the status that the attachments show."""
     status = _explained(listed)[0]

@@ -86,6 +86,8 @@ def objection(rules: Rules, case: Case) -> str | None:
         return f"it is safe only if {case.problem.only_if}"
     if finding.remedy in (None, Remedy.UNKNOWN):
         return "repair on this machine does not mend it"
+    if case.pair and case.pair.from_afar:
+        return "this machine cannot see the guest and the host"
     if finding.name not in rules.kinds:
         return "it is not among the findings of --allow"
     if _takes_a_disk(case) and not rules.may_unplug:
@@ -111,7 +113,8 @@ def decide(
     now: float,
     cap: int,
 ) -> Round:
-    if any(each.finding.risk == "unknown" and not each.pair for each in cases):
+    unknown = (c.finding for c in cases if c.finding.risk == "unknown")
+    if any(each.instance_id is None for each in unknown):
         return Round(left=[(c, "a place cannot be read") for c in cases])
     if len(cases) > cap:
         return Round(

@@ -99,6 +99,37 @@ def test_no_second_guest_is_started_beside_one_on_another_host(fleet):
     assert "its guest runs on b" in rows[0].finding.message
 
 
+def test_no_guest_is_started_while_a_host_is_unknown(fleet):
+    whole = fleet("home=none,away=running")
+    whole.read()
+    whole.snapshot("a")
+    assert not any(row.argv for row in whole.judge().rows)
+
+
+@pytest.mark.parametrize("away", ["running", "none"])
+def test_only_a_person_says_that_a_host_is_fenced(fleet, away):
+    whole = fleet(f"attachments=home+away,away={away}")
+    database = whole.world.database
+    service = database.select("services", host="b")[0]
+    database.update("services", service, forced_down=True)
+    whole.read()
+    whole.snapshot(*("a", "b") if away == "running" else "a")
+
+    rows = whole.judge().rows
+
+    fenced = [r for r in rows if "--fenced" in r.finding.next_command]
+    assert fenced and not any(row.argv for row in fenced)
+    for row in fenced:
+        guarded = "only if b does not run the guest" in row.finding.message
+        assert guarded == (away == "running")
+
+
+def test_a_volume_that_cinder_works_on_is_counted(fleet):
+    whole = fleet("healthy")
+    whole.world.cinder.reset_status(whole.world.old.id, "backing-up")
+    assert +whole.audit().unjudged == {("a", "cinder-at-work"): 1}
+
+
 @pytest.mark.parametrize("answer", [None, "{", '{"run": 1}', "old"])
 def test_a_host_with_no_good_answer_is_unknown(fleet, answer):
     whole = fleet("status=attaching")

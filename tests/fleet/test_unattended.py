@@ -10,6 +10,7 @@ import types
 import pytest
 
 from computevol import VolumeManager
+from computevol.adapters.no_libvirt import NoGuests
 from computevol.cmd import unattended as command
 from computevol.engine.dispatch import Dispatch
 from computevol.engine.operations import unattended
@@ -17,7 +18,8 @@ from computevol.policy.unattended import Rules
 from tests.states import space
 from tests.states.agreement import disagreements
 from tests.states.harm import Watch
-from tests.states.world import World
+from tests.states.world import CONTROLLER, World
+from tests.unit.explain.site import Hung
 
 RESET = "status=detaching"
 #: Where a detach can die: the disk is half gone, gone, and released.
@@ -96,6 +98,22 @@ def test_a_place_that_cannot_be_read_breaks_the_count(timer):
     assert timer.run() == 1
     timer.world.cloud.heal()
     assert timer.runs(3) == [3, 3, 0]
+
+
+def test_a_hung_guest_holds_back_no_other(timer):
+    timer = timer(RESET)
+    hung = timer.world.cloud.boot_guest(host="a")
+    guests = Hung(timer.parts.guest, hung.id)
+    timer.parts = dataclasses.replace(timer.parts, guest=guests)
+    assert timer.runs(3) == [1] * 3
+    assert timer.world.cinder.status(timer.world.old.id) == "in-use"
+
+
+def test_a_controller_mends_nothing_that_it_sees_in_part(timer):
+    timer = timer("status=detaching,home=running-without")
+    parts = timer.world.managers[CONTROLLER]._parts
+    timer.parts = dataclasses.replace(parts, guest=NoGuests())
+    assert timer.runs(3) == [4] * 3
 
 
 def test_a_change_after_the_last_sighting_is_left(timer):

@@ -65,7 +65,7 @@ def cases(
             job, instance_id, volume_id, all_hosts=all_hosts
         )
         found = diagnose.merged(seen)
-        for note in found.notes:
+        for note in (*found.notes, *diagnose.unseen_hosts(seen)):
             if note not in told:
                 told.add(note)
                 job.progress(note)

@@ -45,6 +45,7 @@ def detach_fenced(pair: Pair, host: str, *flags: str) -> Problem:
         f"{host} is forced down",
         command=command("volume-detach", pair, *flags, "--fenced", host),
         anywhere=True,
+        fences=host,
     )
 
 
@@ -143,4 +144,5 @@ def other_host(pair: Pair, attachment: Attachment) -> Problem:
     return Problem(
         f"its attachment is on {host}, which is forced down",
         command=command("volume-refresh", pair, "--fenced", host),
+        fences=host,
     )

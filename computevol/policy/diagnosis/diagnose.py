@@ -55,14 +55,14 @@ class Diagnosis:
 def diagnose(snapshot: Snapshot) -> Diagnosis:
     pairs, afar = Pairs(snapshot), snapshot.host_name is None
     blind = bool(scope.domain_of_another_cell(snapshot))
-    unknown = _unknown_domains(snapshot)
+    unknown = scope.unknown_domains(snapshot)
     cases = list(_of_no_instance(pairs, blind or bool(unknown)))
     if "store" in snapshot.unread or (afar and snapshot.unread):
         return Diagnosis(cases, [])
     notes = []
     kinds = [k for k in KINDS if k.of_pair and (k.from_afar or not afar)]
     for pair in pairs.in_scope():
-        if _turns_on(pair, unknown):
+        if pair.instance_id in unknown:
             continue
         instance, volume = pair.instance, pair.volume
         if _is_left_to_a_move(pair):
@@ -88,17 +88,6 @@ def _is_left_to_a_move(pair: Pair) -> bool:
             age = snapshot.taken_at - record.since.timestamp()
             return pair.volume_id != NOBODY or age < snapshot.grace_time
     return False
-
-
-def _unknown_domains(snapshot: Snapshot) -> set[str]:
-    return snapshot.unread_domains.keys() - snapshot.domains.keys()
-
-
-def _turns_on(pair: Pair, domain_ids: set[str]) -> bool:
-    """Whether one of these domains may have the pair's volume."""
-    return bool(domain_ids) and any(
-        each.instance_id in domain_ids for each in (pair, *pair.sharers)
-    )
 
 
 def _in_turn(kinds: list[Kind], case: Case) -> Case:
@@ -128,7 +117,7 @@ def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
         of_host[each.host_name].append(each)
         for domain in each.domains.values():
             running[domain.id] += [each.host_name or ""] * domain.running
-    unknown = {i for each in snapshots for i in _unknown_domains(each)}
+    unknown = {i for each in snapshots for i in scope.unknown_domains(each)}
     cases: dict[object, Case] = {}
     notes: list[str] = []
     for each in sorted(snapshots, key=lambda s: s.host_name is None):
@@ -140,13 +129,16 @@ def merged(snapshots: Sequence[Snapshot]) -> Diagnosis:
         found = diagnose(replace(each, guests_elsewhere=elsewhere))
         notes += found.notes
         for case in found.cases:
-            if case.pair and _turns_on(case.pair, unknown):
-                continue
+            if case.pair and case.finding.risk != "unknown":
+                if case.pair.may_be_with(unknown):
+                    continue
             meant = host_of(case)
             others = (
-                of_host[meant] if meant and meant != each.host_name else ()
+                of_host[meant] if meant and meant != each.host_name else []
             )
-            if not any(_speaks_for(other, case.finding) for other in others):
+            since = each.taken_at - each.grace_time
+            others = [other for other in others if other.taken_at >= since]
+            if not any(speaks_for(other, case.finding) for other in others):
                 one = case.finding
                 ids = (one.name, one.instance_id, one.volume_id)
                 what = one.next_command if case.pair else one.message
@@ -162,13 +154,25 @@ def host_of(case: Case) -> str | None:
     return case.finding.host or (instance.host if instance else None)
 
 
-def _speaks_for(host: Snapshot, finding: Finding) -> bool:
-    """Whether that host's own diagnosis replaces one from further away."""
+def speaks_for(other: Snapshot, finding: Finding) -> bool:
+    """Whether its diagnosis covers all that the finding is about."""
     return (
-        not host.unread
-        and host.instance_id in (None, finding.instance_id)
-        and host.volume_id in (None, finding.volume_id)
+        not other.unread
+        and other.instance_id in (None, finding.instance_id)
+        and other.volume_id in (None, finding.volume_id)
     )
+
+
+def unseen_hosts(snapshots: Sequence[Snapshot]) -> list[str]:
+    """A note, if guests matter that only Nova's database has shown."""
+    read = {each.host_name for each in snapshots}
+    for cell in (each for each in snapshots if each.host_name is None):
+        if not scope.is_narrow(cell):
+            return ["no guest and no host is seen; audit each host for those"]
+        homes = {i.host for i in cell.instances.values() if not i.deleted}
+        if hosts := ", ".join(sorted(filter(None, homes - read))):
+            return [f"the guest and the host are not seen; audit {hosts} too"]
+    return []
 
 
 def _of_no_instance(pairs: Pairs, blind: bool) -> Iterator[Case]:
@@ -181,24 +185,32 @@ def _of_no_instance(pairs: Pairs, blind: bool) -> Iterator[Case]:
 
 
 def _first(kinds: Iterable[Kind], pair: Pair) -> Case | None:
+    in_doubt = records.damaged(pair) or pair.unknown_guests
     for kind in kinds:
-        if kind.risk != "unknown" and records.damaged(pair):
+        if kind.risk != "unknown" and in_doubt:
             continue  # whatever else seems wrong may be only that
         if kind.of_pair and (problem := kind.of_pair(pair)):
             if pair.instance and instances.may_be_swapping(pair.instance):
                 both = filter(None, (_SWAP_IS_DEAD, problem.only_if))
                 problem = replace(problem, only_if=", and ".join(both))
-            if problem.comes_last:
-                problem = _unless_running(pair, problem)
+            problem = _unless_running(pair, problem)
             return _case(pair.snapshot, kind, problem, pair)
     return None
 
 
 def _unless_running(pair: Pair, problem: Problem) -> Problem:
-    """Nova would start a second guest on the same volumes."""
+    """The command would cut a guest off that another host's snapshot shows,
+    or have Nova start a second one on the same volumes."""
     home = pair.instance and pair.instance.host
     running = pair.snapshot.guests_elsewhere.get(pair.instance_id, ())
-    if hosts := ", ".join(each for each in running if each != home):
+    if problem.fences in running:
+        return replace(
+            problem,
+            detail=f"{problem.detail}, but its guest runs there",
+            only_if=f"{problem.fences} does not run the guest",
+        )
+    hosts = ", ".join(each for each in running if each != home)
+    if hosts and problem.comes_last:
         return replace(
             problem,
             detail=f"{problem.detail}; its guest runs on {hosts}",

@@ -19,6 +19,7 @@ from computevol.model import (
     Volume,
 )
 from computevol.policy import attachments, statuses
+from computevol.policy.diagnosis import scope
 from computevol.policy.identity import bears
 
 
@@ -101,6 +102,18 @@ class Pair:
         ]
         known = self.index.all
         return [known.get(k) or Pair(self.index, *k) for k in sorted(keys)]
+
+    def may_be_with(self, domain_ids: set[str]) -> list[str]:
+        """Those of these domains that may have the volume."""
+        holders = (self, *self.sharers) if domain_ids else ()
+        return [p.instance_id for p in holders if p.instance_id in domain_ids]
+
+    @property
+    def unknown_guests(self) -> list[str]:
+        """The domains that could not be read, and may have the volume."""
+        if not self.snapshot.unread_domains:
+            return []
+        return self.may_be_with(scope.unknown_domains(self.snapshot))
 
     @property
     def users(self) -> set[str]:

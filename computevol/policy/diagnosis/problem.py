@@ -41,6 +41,8 @@ class Problem:
     anywhere: bool = False
     #: The command has Nova use all of the instance's volumes.
     comes_last: bool = False
+    #: The host that the command takes for fenced, as Nova has it down.
+    fences: str | None = None
     #: Of the work that never ended.
     age: Age | None = None
     #: A detach of this very volume is on record, so repair may unplug.

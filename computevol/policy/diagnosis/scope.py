@@ -38,6 +38,10 @@ def age(snapshot: Snapshot, volume: Volume) -> Age:
     )
 
 
+def unknown_domains(snapshot: Snapshot) -> set[str]:
+    return snapshot.unread_domains.keys() - snapshot.domains.keys()
+
+
 def instances_here(snapshot: Snapshot) -> list[NovaInstance]:
     """Those whose rows are judged: the host's, or all of the cell's."""
     return [

@@ -73,11 +73,15 @@ def _where(
     return None if problem.anywhere or not instance else instance.host
 
 
+def duration(seconds: float) -> str:
+    enough = (each for each in _UNITS if seconds >= 2 * each[1])
+    unit, length = next(enough, _UNITS[-1])
+    return f"{seconds // length:.0f} {unit}"
+
+
 def _since(age: Age) -> str:
-    enough = (each for each in _UNITS if age.seconds >= 2 * each[1])
-    unit, seconds = next(enough, _UNITS[-1])
     return (
-        f"nothing has moved for {age.seconds // seconds:.0f} {unit}, since "
+        f"nothing has moved for {duration(age.seconds)}, since "
         f"{age.since:%Y-%m-%d %H:%M} UTC"
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from computevol.model.explanation import DONE, FAILED, UNFINISHED, Happening
 from computevol.policy.diagnosis.pair import Pair
+from computevol.policy.diagnosis.wording import duration
 
 #: Failures this close together are taken for one.
 _TOGETHER = datetime.timedelta(minutes=10)
@@ -139,8 +140,5 @@ def _did(trouble: Happening) -> str:
 
 
 def _ago(age: datetime.timedelta) -> str:
-    seconds = max(int(age.total_seconds()), 0)
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length} {unit} ago"
-    return "Just now"
+    seconds = age.total_seconds()
+    return f"{duration(seconds)} ago" if seconds >= 120 else "Just now"

@@ -78,9 +78,26 @@ def _with_findings(
         ids = (finding.instance_id, finding.volume_id)
         key = (ids, finding.message, finding.host)
         sure = ids not in reading.changing or diagnose.is_unreadable(case)
-        if sure and key not in told:
+        if (
+            sure
+            and key not in told
+            and not _is_old(finding, reading, readings)
+        ):
             told.add(key)
             yield View(reading, ids, case.pair), finding
+
+
+def _is_old(
+    finding: Finding, source: Reading, readings: Sequence[Reading]
+) -> bool:
+    """Whether the same machine has read the same things again since."""
+    origin = source.machine, source.snapshot.host_name
+    return any(
+        (each.machine, each.snapshot.host_name) == origin
+        and each.at > source.at
+        and diagnose.speaks_for(each.snapshot, finding)
+        for each in readings
+    )
 
 
 def _source(case: Case, readings: Sequence[Reading]) -> Reading:

@@ -17,13 +17,15 @@ from typing import Any
 from computevol.model import (
     ConnectionInfo,
     Device,
+    Domain,
     HostState,
     OnHost,
     Source,
+    Volume,
     paths_key,
     replace,
 )
-from computevol.model.explanation import Reading
+from computevol.model.explanation import Reading, Server
 
 #: The keys of connection info, and of a device, that say only where it is.
 _HARMLESS = {
@@ -38,6 +40,11 @@ _HARMLESS = {
 _LOGIN = re.compile(r"(?<=://)[^\s'\"]+@|(?<![^\s'\"=(])[^\s'\"/:@]+:\S+@")
 _SETTING = re.compile(
     r"(?i)\b(\w*(?:pass|pwd|secret|token|key)\w*['\"]?\s*=\s*)[^\s&,]+"
+)
+#: The same in an error's text, as a dictionary's key or a command's option.
+_QUOTED = re.compile(
+    r"(?i)((?:['\"]\w{0,40}(?:pass|secret|token|key)\w{0,40}['\"]: ?"
+    r"|--[\w-]{0,40}(?:pass|secret|token|key)[\w-]{0,40} ))[^\s,}]+"
 )
 #: A shorter value may as well be a word of the message that it is found in.
 _TELLING = 8
@@ -95,7 +102,9 @@ class _Redactor:
             for field in dataclasses.fields(old)
             if field.name != "xml"  # a disk's can hold anything
         }
-        if isinstance(old, Device):
+        if isinstance(old, (Domain, Server, Volume)):
+            values["name"] = old.name  # whatever it looks like
+        elif isinstance(old, Device):
             values["info"] = self._details(old.info)
         elif isinstance(old, Source):
             values["auth_user"] = self._digest(old.auth_user)
@@ -147,7 +156,7 @@ class _Redactor:
         """A driver's or a service's error may quote what it was given."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return text
+        return _QUOTED.sub(r"\1***", text)
 
 
 def _is_plain(value: Any) -> bool:

@@ -6,8 +6,15 @@ import shlex
 from collections import abc
 from collections.abc import Sequence
 
+from computevol.model import replace
 from computevol.model.errors import ComputeVolError, InvalidRequest, NotFound
-from computevol.model.explanation import Entry, Explanation, Reading
+from computevol.model.explanation import (
+    HEALTHY,
+    PARTLY_SEEN,
+    Entry,
+    Explanation,
+    Reading,
+)
 from computevol.policy.explanation import entries, subjects
 
 #: What a snapshot raises that names a thing which it does not hold.
@@ -42,7 +49,28 @@ def explain(
                 f"the snapshots say nothing of {given!r}; leave it out to see "
                 "what they hold"
             )
+        if subject and not _has_all_of(subject, readings):
+            found = tuple(map(_in_part, found))
     return Explanation(found, readings)
+
+
+def _has_all_of(
+    subject: subjects.Subject, readings: Sequence[Reading]
+) -> bool:
+    return subject.volume_id is not None or any(
+        each.snapshot.volume_id is None for each in readings
+    )
+
+
+def _in_part(entry: Entry) -> Entry:
+    if entry.verdict != HEALTHY:
+        return entry
+    said = (
+        "the files were saved for one volume, and the server may have others"
+    )
+    return replace(
+        entry, verdict=PARTLY_SEEN, message=f"{entry.message}, but {said}"
+    )
 
 
 def _entries(readings: Sequence[Reading]) -> tuple[Entry, ...] | None:

@@ -56,11 +56,16 @@ class View:
         )
         return next(hosts, None)
 
-    def worth(self) -> tuple[bool, bool, bool]:
+    def worth(self) -> tuple[bool, bool, bool, float]:
         """The guest's own host sees the most, and the cell the next most."""
         host = self.snapshot.host_name
         at_home = host is not None and host == self.home
-        return self.pair is not None, at_home, host is None
+        return (
+            self.pair is not None,
+            at_home,
+            host is None,
+            self.snapshot.taken_at,
+        )
 
     def state(self) -> str | None:
         if instance := self.instance:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from computevol.model import Finding, Snapshot, replace
 from computevol.model.fleet import Answers, Doubts, HostRecord, Records
-from computevol.policy import instances
+from computevol.policy import instances, statuses
 from computevol.policy.diagnosis import diagnose, scope
 from computevol.policy.diagnosis.diagnose import Case
 from computevol.policy.fleet import addresses, tally
 
 #: Why a volume is not judged.
-REASONS = ("unreadable", "changing", "nova-at-work")
+REASONS = ("unreadable", "changing", "nova-at-work", "cinder-at-work")
 _MENDS = ("repair", "volume-detach", "volume-refresh")
 
 
@@ -142,6 +142,8 @@ def judge(
         else:
             kept.append(case)
     by_finding = {id(each.finding): each for each in kept}
+    down = {h for each in snapshots for h in each.compute_hosts.forced_down}
+    blind = any(each.unread and each.host_name not in down for each in hosts)
     rows = []
     for finding in diagnose.worst_first(kept):
         case = by_finding[id(finding)]
@@ -151,7 +153,7 @@ def judge(
         ).cell
         cell = cell or cell_of.get(finding.instance_id or "")
         cell = cell or next(iter(records.cells), None)
-        rows.append(Row(finding, about, cell, _argv(case)))
+        rows.append(Row(finding, about, cell, _argv(case, blind)))
     read = {each.host_name or "": not each.unread for each in hosts}
     return Verdict(rows, read, unjudged)
 
@@ -184,14 +186,32 @@ def _unjudged(
                 counts[host, "unreadable"] += len(each.mappings)
             elif instances.at_work(each, seen.domains.get(each.id)):
                 counts[host, "nova-at-work"] += len(each.mappings)
+            else:
+                volumes = (
+                    seen.volumes.get(m.volume_id) for m in each.mappings
+                )
+                counts[host, "cinder-at-work"] += sum(
+                    statuses.has_job(v) and not scope.age(seen, v).stale
+                    for v in volumes
+                    if v
+                )
     return counts
 
 
-def _argv(case: Case) -> list[str] | None:
+def _argv(case: Case, blind: bool) -> list[str] | None:
     """A finding that waits for another has that one's command, and the form
-    of that shows whether it has a condition."""
+    of that shows whether it has a condition.
+
+    :param blind: a host that is not fenced is unknown, and may run any guest.
+    """
     words = shlex.split(case.finding.next_command or "")
-    if not words or case.problem.only_if or "--dry-run" in words:
+    if (
+        not words
+        or case.problem.only_if
+        or {"--dry-run", "--fenced"} & {*words}
+    ):
+        return None
+    if blind and case.problem.comes_last:
         return None
     if words[0] == "computevol" and words[1] in _MENDS:
         return words + ["--yes"] * (words[1] == "repair")

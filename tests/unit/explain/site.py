@@ -13,6 +13,7 @@ from computevol.adapters.no_libvirt import NoGuests
 from computevol.adapters.nova import NovaTables
 from computevol.adapters.trail import TrailFile
 from computevol.cmd.main import Program
+from computevol.model.errors import Silent
 from computevol.testing import FakeClock
 from computevol.testing._store import MemoryStore
 from tests.lab.command import Run
@@ -30,6 +31,24 @@ class Today(FakeClock):
 
     def time(self):
         return self._start + self.monotonic()
+
+
+class Hung:
+    """libvirt, with one domain that does not answer."""
+
+    def __init__(self, guests, instance_id):
+        self._guests, self._hung = guests, instance_id
+
+    def __getattr__(self, name):
+        return getattr(self._guests, name)
+
+    def domains(self):
+        raise Silent("no answer")
+
+    def look(self, instance_id):
+        if instance_id == self._hung:
+            raise Silent("no answer")
+        return self._guests.look(instance_id)
 
 
 class Site:
@@ -64,12 +83,18 @@ class Site:
         return guest
 
     def attach(
-        self, guest, name=None, protocol="iscsi", details=(), **columns
+        self,
+        guest,
+        name=None,
+        protocol="iscsi",
+        details=(),
+        volume=None,
+        **columns,
     ):
         """As Nova does. ``details`` are added to the connection info."""
-        volume = self.cloud.create_volume(protocol, name=name)
+        volume = volume or self.cloud.create_volume(protocol, name=name)
         made = self._computes[self._hosts[guest.id]].attach(guest.id, volume)
-        (found,) = self.cinder.attachments(volume)
+        found = self.cinder._attachment(made.mapping.attachment_id)
         data = {**found.connection.data, **dict(details)}
         found.connection = type(found.connection)(protocol, data)
         info = {"driver_volume_type": protocol, "data": data}

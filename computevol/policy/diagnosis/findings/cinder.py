@@ -22,6 +22,7 @@ from computevol.policy.diagnosis.pairs import Pairs
 from computevol.policy.diagnosis.problem import Problem, Table
 
 KINDS = Table()
+_JOB_IS_DEAD = "Cinder is no longer at work on it, and nobody has locked it"
 
 
 def if_connected(snapshot: Snapshot, volume: Volume) -> str:
@@ -53,6 +54,23 @@ def _held_by_nobody(pairs: Pairs, *wrong: str) -> Iterator[Problem]:
             command = f"computevol volume-detach {ids} --force"
             doubt = if_connected(snapshot, volume)
             yield replace(found, command=command, only_if=doubt)
+
+
+def _wrong_with_nobody(pairs: Pairs) -> Iterator[Problem]:
+    yield from _held_by_nobody(pairs, "in-use")
+    snapshot = pairs.snapshot
+    volume = snapshot.volumes.get(snapshot.volume_id or "")
+    if not (volume and scope.is_nobodys(snapshot, volume.id)):
+        return
+    age = scope.age(snapshot, volume)
+    if age.stale and (reset := statuses.after_dead_job(volume)):
+        yield replace(
+            advice.correct(f"it is {volume.status}", reset),
+            only_if=_JOB_IS_DEAD,
+            age=age,
+            volume_id=volume.id,
+            anywhere=True,
+        )
 
 
 @KINDS.row(
@@ -92,7 +110,7 @@ def volume_stuck(pair: Pair) -> Problem | None:
     "the volume's status is not the one that its attachments give it, as "
     "after a reset, or a job of Cinder's that never ended",
     "repair sets it, by completing an attachment again if there is one.",
-    of_all=lambda pairs: _held_by_nobody(pairs, "in-use"),
+    of_all=_wrong_with_nobody,
     from_afar=True,
 )
 def wrong_status(pair: Pair) -> Problem | None:
@@ -106,8 +124,8 @@ def wrong_status(pair: Pair) -> Problem | None:
     found = replace(found, anywhere=pair.from_afar)
     if statuses.has_job(volume):
         age = scope.age(snapshot, volume)
-        doubt = "Cinder is no longer at work on it, and nobody has locked it"
-        return replace(found, age=age, only_if=doubt) if age.stale else None
+        dead = replace(found, age=age, only_if=_JOB_IS_DEAD)
+        return dead if age.stale else None
     if not pair.wrong_status:
         return None
     if volume.status != "detaching":
@@ -115,14 +133,18 @@ def wrong_status(pair: Pair) -> Problem | None:
     if _is_anothers_detach(pair, scope.age(snapshot, volume)):
         return None
     detail = "it is detaching, and no detach is on record"
-    failed = pair.instance.failed_actions if pair.instance else ()
-    if (
-        pair.from_afar
-        and pair.host_is_up
-        and {*failed} & {"detach_volume", "swap_volume"}
-    ):
+    if pair.from_afar and pair.host_is_up and _may_be_evidence(pair):
         return Problem("it is detaching")
     return replace(found, detail=detail)
+
+
+def _may_be_evidence(pair: Pair) -> bool:
+    """Whether the host may need the status to see a dead detach or swap."""
+    instance = pair.instance
+    assert instance is not None
+    return bool(
+        {*instance.failed_actions} & {"detach_volume", "swap_volume"}
+    ) or any(each.attachments and not each.row for each in pair.siblings)
 
 
 def _is_anothers_detach(pair: Pair, age: Age) -> bool:
@@ -168,6 +190,13 @@ def unreadable(pair: Pair) -> Problem | None:
     if records.damaged(pair):
         detail = f"the store's row of {pair.volume_id} is damaged"
         return Problem(f"{detail}, or is a newer release's", Remedy.REBUILD)
+    for guest in pair.unknown_guests:
+        why = pair.snapshot.unread_domains[guest]
+        return Problem(
+            f"volume {pair.volume_id} is not judged, as guest {guest} may "
+            f"have it too, and is unknown: {why}",
+            command="computevol doctor",
+        )
     mapping, endpoint = pair.mapping, pair.snapshot.endpoint
     locations = pair.snapshot.host.locations
     for each in pair.attachments if mapping or pair.disks else ():

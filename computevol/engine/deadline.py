@@ -57,7 +57,7 @@ class Deadline:
 
     def left_for_last_words(self) -> float:
         """However many parts the call has, they share ``LAST_WORDS``."""
-        return self._left(beyond=LAST_WORDS)
+        return min(self._left(beyond=LAST_WORDS), LAST_WORDS)
 
     def _left(self, beyond: float = 0.0) -> float:
         if self._workers is None:

@@ -89,6 +89,15 @@ HISTORIES = {
     "stale_row,1,4,0,False,911186 refresh,1,4,0.15,False,413559 "
     "reboot_host,0,3,0,False,304549 refresh,1,2,0,False,260117 "
     "bystander,0,4,0,False,539705",
+    "a restored refresh from before its reservation": "135000028 "
+    "attach,0,0,0,False,964504 refresh,0,0,0.15,False,379501 "
+    "back_up_store,0,2,0,False,620083 recover,0,1,0,False,11859 "
+    "restore_store,1,3,0,False,25801 detach,0,0,0,False,107240",
+    "a restored release that names no attachment": "145000073 "
+    "attach,0,4,0,False,515287 detach,0,4,0.1,False,58979 "
+    "attach,0,4,0,False,47491 restore_store,0,3,0,False,902178",
+    "a store that hangs after a crash": "140000016 "
+    "detach,0,4,0.15,False,1002182",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

@@ -60,11 +60,11 @@ def checks_first(asked: DetachRequest, goal: Goal) -> bool:
 
 def may_have_missed(asked: DetachRequest, was: Mapping, end: Ending) -> bool:
     """Whether the mapping may be older than Cinder's attachment: it named one
-    that has gone, or it is from before the first."""
+    that has gone, or it is from before a create."""
     gone = end.seen.attachment_was_gone and resume.may_be_stale(
         was, named=True
     )
-    begun = was.state is State.ATTACHING and not was.attachment_ids
+    begun = was.goal is not Goal.GONE and not was.cinder.attachment_id
     return asked.attachment_id is None and (gone or (begun and not end.stored))
 
 

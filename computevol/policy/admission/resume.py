@@ -27,9 +27,13 @@ def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
     """``named``: the caller means this very attachment, whatever its state."""
     letting_go = mapping.state in (State.DETACHING, State.RELEASING)
     in_flux = mapping.cinder.unanswered_create or mapping.request.fenced
-    return bool(
-        (letting_go or named) and mapping.attachment_ids and not in_flux
-    )
+    was_held = mapping.attachment_ids or _has_only_its_record(mapping)
+    return bool((letting_go or named) and was_held and not in_flux)
+
+
+def _has_only_its_record(mapping: Mapping) -> bool:
+    others = mapping.nova or mapping.is_of_a_move or mapping.origin.to_create
+    return mapping.release_pending and not others
 
 
 def only_the_guest_can_tell(mapping: Mapping) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from keystoneauth1 import loading, session
 from keystoneauth1.exceptions import AuthPluginException
 from oslo_config import cfg
+from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 
 from computevol.adapters.cinder import Credentials
 from computevol.model.errors import ConfigurationError
@@ -52,9 +53,11 @@ def _session(conf: cfg.ConfigOpts) -> session.Session:
         raise ConfigurationError(f"[cinder] tls_ciphers: {error}") from None
     if made.verify and not conf.cinder.cafile:
         made.verify = os.environ.get("OS_CACERT") or made.verify
-    size = conf.cinder.max_concurrent_calls
-    for scheme in ("http://", "https://"):
-        made.mount(scheme, session.TCPKeepAliveAdapter(pool_maxsize=size))
+    # keystoneauth's own adapters, as they have the TLS options.
+    for adapter in made.session.adapters.values():
+        assert isinstance(adapter, HTTPAdapter)
+        size = conf.cinder.max_concurrent_calls
+        adapter.init_poolmanager(DEFAULT_POOLSIZE, size)
     return made
 
 

@@ -3,14 +3,17 @@
 import logging
 import os
 import random
+import ssl
 import subprocess
 import sys
 
 import pytest
+from keystoneauth1 import session
 from oslo_config import cfg
 
 import computevol
 from computevol.config import files, options, values
+from computevol.config.credentials import load_credentials
 
 SECRET = "hunter2"
 CLEAN = "[DEFAULT]\nhost = hôte-1\n[cinder]\nsettle_time = 12\n"
@@ -327,3 +330,15 @@ def test_a_pipe_is_read():
     os.close(writer)
     with open(reader):
         assert files.load([f"/dev/fd/{reader}", os.devnull]).host == "hôte-1"
+
+
+@pytest.mark.skipif(
+    not hasattr(session.TCPKeepAliveAdapter(), "tls_min_version"),
+    reason="this keystoneauth has no such option",
+)
+def test_the_tls_options_reach_the_connections(load):
+    conf = load("[cinder]\ntls_min_version = 1.3\nmax_concurrent_calls = 7\n")
+    adapter = load_credentials(conf).base.session.get_adapter("https://")
+    pool = adapter.poolmanager.connection_pool_kw
+    assert pool["ssl_context"].minimum_version is ssl.TLSVersion.TLSv1_3
+    assert pool["maxsize"] == 7

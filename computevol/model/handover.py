@@ -39,6 +39,12 @@ class Handover:
     live: bool
     volumes: tuple[Carried, ...]
 
+    @property
+    def attachments(self) -> tuple[tuple[str, str | None], ...]:
+        """Each volume, and the source's attachment of it."""
+        mappings = (each.mapping for each in self.volumes)
+        return tuple((m.volume_id, m.attachment_id) for m in mappings)
+
     def to_dict(self) -> dict[str, Any]:
         volumes = [
             {"mapping": each.mapping.to_dict(), "unused": each.unused}

@@ -6,6 +6,8 @@ features:
     Python, with nothing installed.
 fixes:
   - |
+    ``[cinder] tls_min_version`` and ``tls_ciphers`` take effect.
+  - |
     libvirt can be reached over TCP with SASL, and may speak another language.
   - |
     With no ``my_ip``, the connector has the address that Nova would use.

@@ -45,6 +45,7 @@ from computevol.model.handover import Handover
 from computevol.policy import outcome
 from computevol.policy.admission import arguments, nova
 from computevol.policy.admission import moves as admission
+from computevol.policy.admission.arrival import Arrival, arrival
 from computevol.policy.admission.attach import AttachRequest
 from computevol.policy.admission.detach import DetachRequest
 from computevol.policy.outcome import Report
@@ -145,11 +146,11 @@ def handover(job: Job, host: str) -> Handover:
 def prepare(call: Dispatch, given: Handover, *, fenced: bool) -> list[Result]:
     admission.check_destination(given, call.parts.host_name, fenced=fenced)
     instance_id = given.instance_id
-    arrival = _on_record(call, instance_id, partial(_admit, given, fenced))
+    plan = _on_record(call, instance_id, partial(_admit, given, fenced))
     dropped = call.each(
         [
             (instance_id, volume_id, partial(_give_up, given, migrating_id))
-            for volume_id, migrating_id in arrival.dropped.items()
+            for volume_id, migrating_id in plan.dropped.items()
         ]
     )
     if unfinished := instance.still_held(dropped):
@@ -157,7 +158,7 @@ def prepare(call: Dispatch, given: Handover, *, fenced: bool) -> list[Result]:
     results = call.each(
         [
             (instance_id, volume_id, partial(_connect, given.id, asked))
-            for volume_id, asked in arrival.kept.items()
+            for volume_id, asked in plan.kept.items()
         ]
     )
     if not any(each.error for each in results):
@@ -165,7 +166,7 @@ def prepare(call: Dispatch, given: Handover, *, fenced: bool) -> list[Result]:
     return results
 
 
-def _admit(given: Handover, fenced: bool, job: Job) -> admission.Arrival:
+def _admit(given: Handover, fenced: bool, job: Job) -> Arrival:
     job.patiently(lambda: job.cinder.check(job.call))
     siblings, domain = gather.siblings(job), gather.domain(job)
     record = admission.to_prepare(
@@ -178,7 +179,7 @@ def _admit(given: Handover, fenced: bool, job: Job) -> admission.Arrival:
         if not gather.volume_if_any(job, each.mapping.volume_id)
     }
     listed = _attachments(job, given, everything=fenced)
-    found = admission.arrival(given, listed, deleted, siblings, fenced=fenced)
+    found = arrival(given, listed, deleted, siblings, fenced=fenced)
     _write(job, admission.record_in(siblings), record)
     return found
 

@@ -19,11 +19,8 @@ from computevol.model import (
 from computevol.model.errors import InvalidRequest
 from computevol.model.handover import Handover
 from computevol.policy import naming
-from computevol.policy.admission.attach import (
-    MovingFrom,
-    Options,
-    check_device_type,
-)
+from computevol.policy.admission.moving_from import MovingFrom
+from computevol.policy.admission.options import Options, check_device_type
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from computevol.model import (
-    BlockDeviceMapping,
     Domain,
     Evidence,
     Goal,
@@ -19,7 +17,6 @@ from computevol.model import (
     Reason,
     Request,
     State,
-    Swap,
     UnansweredCreate,
     Volume,
     VolumeInfo,
@@ -27,52 +24,32 @@ from computevol.model import (
 )
 from computevol.model.errors import (
     Conflict,
-    InvalidRequest,
     NotFound,
     Unavailable,
 )
 from computevol.policy import adoption, naming
 from computevol.policy.admission import common, nova
+from computevol.policy.admission.moving_from import (
+    MovingFrom,
+    as_it_was_there,
+    moving,
+)
+from computevol.policy.admission.options import (
+    Options,
+    refuse_other_options,
+    with_options,
+)
 from computevol.policy.identity import Verdict, bears
-
-T = TypeVar("T")
 
 _LOWEST_FIRST = (Goal.GONE, Goal.RESERVED, Goal.CONNECTED, Goal.ATTACHED)
 # In these the volume has attachments that its own record does not list.
 _HALF_MADE = ("reserved", "attaching")
-# A disk that is found in a guest does not show these.
-_NOT_IN_A_DISK = ("tag", "delete_on_termination")
-
-
-@dataclass(frozen=True)
-class Options:
-    """Fields of ``BlockDeviceMapping``. None: the caller has left it out."""
-
-    device_name: str | None = None
-    disk_bus: str | None = None
-    read_only: bool | None = None
-    tag: str | None = None
-    delete_on_termination: bool | None = None
-    boot_index: int | None = None
-    device_type: str | None = None
-
-
-@dataclass(frozen=True)
-class MovingFrom:
-    """The host that the instance comes from."""
-
-    host: str
-    #: Its mapping there, if the caller has brought that along.
-    carried: BlockDeviceMapping | None = None
-    fenced: bool = False
-    #: What is left of a swap that it has won there.
-    swap: Swap = Swap()  # noqa: RUF009
 
 
 @dataclass(frozen=True)
 class AttachRequest:
     goal: Goal
-    options: Options = Options()
+    options: Options = Options()  # noqa: RUF009
     availability_zone: str | None = None
     new_volume: NewVolume | None = None
     move: MovingFrom | None = None
@@ -205,7 +182,7 @@ def first(
     if evidence.attachments is not None:
         mapping = _adopt_or_refuse(mapping, evidence)
         if mapping.adopted:
-            _refuse_other_options(mapping, asked.options)
+            refuse_other_options(mapping, asked.options)
     elif volume and asked.goal is not Goal.RESERVED:
         if not (asked.move or volume.status in _HALF_MADE):
             # Enough is known to find a lost reply's attachment afterwards.
@@ -221,9 +198,9 @@ def first(
             mapping.volume_id, evidence.domain, evidence.siblings
         )
         mapping = replace(mapping, disk=replace(mapping.disk, alias=alias))
-        mapping = _as_it_was_there(mapping, asked.move, evidence.everywhere)
-    mapping = _moving(mapping, asked.move, evidence.everywhere)
-    return _with_options(mapping, asked.options), seen
+        mapping = as_it_was_there(mapping, asked.move, evidence.everywhere)
+    mapping = moving(mapping, asked.move, evidence.everywhere)
+    return with_options(mapping, asked.options), seen
 
 
 def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
@@ -257,98 +234,6 @@ def _adopt_or_refuse(mapping: Mapping, evidence: Evidence) -> Mapping:
     return mapping
 
 
-def _as_it_was_there(
-    mapping: Mapping, move: MovingFrom | None, everywhere: Sequence[Mapping]
-) -> Mapping:
-    """What a mapping keeps when its instance moves to another host."""
-    if move is None:
-        return mapping
-    stored = (
-        other.public()
-        for other in reversed(everywhere)
-        if (other.host, other.instance_id) == (move.host, mapping.instance_id)
-    )
-    there = move.carried or next(stored, None)
-    if there is None:
-        return mapping
-    disk = replace(
-        mapping.disk,
-        device_name=there.device_name,
-        bus=there.disk_bus,
-        device_type=there.device_type,
-        serial=there.serial,
-        alias=there.alias,
-        boot_index=there.boot_index,
-        tag=there.tag,
-        read_only=there.read_only,
-    )
-    volume = replace(
-        mapping.volume, delete_on_termination=there.delete_on_termination
-    )
-    origin = Origin(
-        there.source_type,
-        there.destination_type,
-        there.snapshot_id,
-        there.image_id,
-        there.volume_name,
-    )
-    return replace(
-        mapping, disk=disk, volume=volume, origin=origin, swap=move.swap
-    )
-
-
-def _moving(
-    mapping: Mapping, move: MovingFrom | None, everywhere: Iterable[Mapping]
-) -> Mapping:
-    if move is None:
-        return mapping
-    request = replace(mapping.request, moving_from=move.host)
-    if move.fenced:
-        fence = common.fence(mapping, move.host, everywhere, move.carried)
-        request = replace(request, fence=fence)
-    return replace(mapping, request=request)
-
-
-def _or(given: T | None, recorded: T) -> T:
-    return recorded if given is None else given
-
-
-def check_device_type(kind: str, bus: str, read_only: bool) -> None:
-    if kind == "cdrom" and (bus == "virtio" or not read_only):
-        raise InvalidRequest("a cdrom is read-only, on the scsi or sata bus")
-    if kind == "lun" and bus != "scsi":
-        raise InvalidRequest("a lun is on the scsi bus")
-
-
-def _with_options(mapping: Mapping, options: Options) -> Mapping:
-    disk, volume = mapping.disk, mapping.volume
-    disk = replace(
-        disk,
-        device_name=options.device_name or disk.device_name,
-        bus=options.disk_bus or disk.bus,
-        device_type=options.device_type or disk.device_type,
-        read_only=_or(options.read_only, disk.read_only),
-        tag=options.tag or disk.tag,
-        boot_index=_or(options.boot_index, disk.boot_index),
-    )
-    check_device_type(disk.device_type, disk.bus, disk.read_only)
-    delete = _or(options.delete_on_termination, volume.delete_on_termination)
-    volume = replace(volume, delete_on_termination=delete)
-    return replace(mapping, disk=disk, volume=volume)
-
-
-def _refuse_other_options(mapping: Mapping, options: Options) -> None:
-    recorded = mapping.public()
-    for name, value in vars(options).items():
-        unknown = mapping.adopted and name in _NOT_IN_A_DISK
-        if value not in (None, getattr(recorded, name)) and not unknown:
-            raise Conflict(
-                f"the instance has this volume with {name}="
-                f"{getattr(recorded, name)!r}, not {value!r}; repeat the "
-                "first request, or detach the volume first"
-            )
-
-
 def leaves_reserved(asked: AttachRequest, mapping: Mapping) -> bool:
     """Whether the mapping's options and name are only now decided."""
     return mapping.goal is Goal.RESERVED and asked.goal is not Goal.RESERVED
@@ -372,7 +257,7 @@ def again(
     # A disk that has yet to leave is put back as it was.
     leaving = mapping.state is State.DETACHING
     if not upgrade or writable or (leaving and _other_bus(asked, mapping)):
-        _refuse_other_options(mapping, options)
+        refuse_other_options(mapping, options)
     if asked.goal is Goal.RESERVED and mapping.goal is not Goal.RESERVED:
         if mapping.cinder.attachment_id and not fenced:
             return None
@@ -388,7 +273,7 @@ def again(
     state = State.ATTACHING if mapping.at_rest else mapping.state
     new = replace(mapping, goal=goal, state=state, request=request)
     if upgrade or fenced:
-        new = _moving(new, asked.move, evidence.everywhere)
+        new = moving(new, asked.move, evidence.everywhere)
     return _upgraded(asked, new, evidence) if upgrade else new
 
 
@@ -412,4 +297,4 @@ def _upgraded(
     zone = asked.availability_zone or request.availability_zone
     request = replace(request, availability_zone=zone)
     mapping = replace(mapping, request=request, disk=disk)
-    return _with_options(mapping, asked.options)
+    return with_options(mapping, asked.options)

@@ -240,11 +240,14 @@ def _asked_for(
     if cinder.unanswered_create is UnansweredCreate.ANY:
         return here + bare
     before = cinder.attachment_ids_before or ()
-    if cinder.unanswered_create is UnansweredCreate.CONNECT:
-        # Only we would have completed ours.
-        for found in here:
-            if found.id not in before and found.status != "attached":
-                return [found]
+    if cinder.unanswered_create is UnansweredCreate.RESERVE:
+        # After a restore of the store, we may have connected it since.
+        listed = cinder.attachment_ids_before is not None
+        here = [each for each in here if each.here and listed]
+    # Only we would have completed ours.
+    for found in here:
+        if found.id not in before and found.status != "attached":
+            return [found]
     # Cinder shows no host for a bare one, such as a failed connect leaves.
     bare = [each for each in bare if each.id not in before]
     if cinder.attachment_ids_before is not None:
@@ -275,22 +278,11 @@ def drop_missing(
         if request.may_create_attachment or leaving:
             cinder = replace(cinder, attachment_id=None)
     extra = tuple(a.id for a in _listed(cinder.extra_attachment_ids, seen))
-    if extra != cinder.extra_attachment_ids and _has_moved_on(mapping, mine):
-        mapping = replace(mapping, on_host=OnHost())
     cinder = replace(cinder, extra_attachment_ids=extra)
     if request.delete_volume is DeleteVolume.IF_STILL_ATTACHED:
         delete = DeleteVolume.YES if cinder.attachment_ids else None
         request = replace(request, delete_volume=delete)
     return replace(mapping, request=request, cinder=cinder), seen
-
-
-def _has_moved_on(mapping: Mapping, mine: Attachment | None) -> bool:
-    """Whether a release is older than the connect of its new reservation, as
-    after a restore of the store. Its address is then the old attachment's."""
-    known = mapping.on_host.connection
-    if mapping.state is not State.RELEASING or not (mine and known):
-        return False
-    return bool(mine.here and mine.connection and mine.connection != known)
 
 
 def missing_connection(

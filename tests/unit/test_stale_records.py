@@ -457,3 +457,42 @@ def test_a_lost_create_takes_no_older_reservation(
 
     listed = cloud.cinder.attachments(volume)
     assert [(each.id, each.status) for each in listed] == [(older, "reserved")]
+
+
+def test_a_restored_refresh_whose_reservation_was_connected(
+    cloud, manager, guest, volume
+):
+    manager.attach(guest.id, volume)
+    guest.write(volume, "kept")
+    guest.stop()
+    cloud.fail("cinder.create", "crash")
+    with pytest.raises(Crash):
+        manager.refresh(guest.id, volume)
+    restore = back_up(cloud)
+    cloud.fail("cinder.update", "crash-after")
+    with pytest.raises(Crash):
+        manager.recover()
+    restore()
+
+    assert [each.outcome for each in manager.recover()] == ["attached"]
+
+    guest.start()
+    assert guest.read(volume) == "kept" and manager.audit() == []
+
+
+def test_a_restored_refresh_whose_disk_is_back(cloud, manager, guest, volume):
+    manager.attach(guest.id, volume)
+    guest.stop()
+    cloud.fail("cinder.create", "crash")
+    with pytest.raises(Crash):
+        manager.refresh(guest.id, volume)
+    restore = back_up(cloud)
+    cloud.fail("guest.define", "crash-after")
+    with pytest.raises(Crash):
+        manager.recover()
+    restore()
+
+    assert "attached anew" in manager.recover()[0].message
+
+    assert [each.outcome for each in manager.repair()] == ["done"]
+    assert manager.audit() == [] and guest.disks(saved=True) == {"vdb": volume}

@@ -26,7 +26,10 @@ from computevol.policy.identity import marked
 def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
     """``named``: the caller means this very attachment, whatever its state."""
     letting_go = mapping.state in (State.DETACHING, State.RELEASING)
-    in_flux = mapping.cinder.unanswered_create or mapping.request.fenced
+    # What it has asked for would look like a newer attachment.
+    asked = mapping.cinder.unanswered_create
+    in_flux = asked not in (None, UnansweredCreate.RESERVE)
+    in_flux |= mapping.request.fenced
     was_held = mapping.attachment_ids or _has_only_its_record(mapping)
     return bool((letting_go or named) and was_held and not in_flux)
 
@@ -75,6 +78,9 @@ def is_replaced(
     stored: Iterable[Mapping],
     guest: GuestView,
 ) -> bool:
+    if mapping.cinder.unanswered_create:
+        if not is_back_in_guest(mapping, guest):
+            return False  # the newer one is the reservation that it asked for
     # Cinder tells only an admin where an attachment is.
     shows = guest.live or is_defined_anew(mapping, guest)
     return any(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from computevol.model import (
     DeleteVolume,
+    Device,
     Disk,
     Fact,
     Fence,
@@ -15,6 +16,7 @@ from computevol.model import (
     Observation,
     OnHost,
     Reason,
+    Source,
     State,
     Swap,
     UnansweredCreate,
@@ -71,6 +73,7 @@ def settled(mapping: Mapping, seen: Observation) -> Change:
             again = replace(mapping, state=State.ATTACHING)
             return again, replace(seen, guest=None)
     if mapping.goal is Goal.ATTACHED:
+        mapping = as_the_guest_reads_it(mapping, seen.guest)
         request = replace(request, moving_from=None)
         disk = replace(disk, address=(), xml=None)
     at_rest = replace(
@@ -127,6 +130,20 @@ def refresh_called_off(mapping: Mapping, seen: Observation) -> Change:
     request = replace(mapping.request, refresh=False, fence=None)
     mapping = replace(mapping, state=State.ATTACHING, request=request)
     return mapping, replace(seen, problem=problem)
+
+
+def as_the_guest_reads_it(
+    mapping: Mapping, guest: GuestView | None
+) -> Mapping:
+    """A record that was restored may lack the path of the running guest's
+    device, or have one that has gone to another volume since."""
+    live, device = guest.live if guest else None, mapping.on_host.device
+    if live is None or live.kind != "block":
+        return mapping
+    if device is None:
+        device = Device(Source(kind="block", name=live.source))
+    device = replace(device, source=replace(device.source, name=live.source))
+    return replace(mapping, on_host=replace(mapping.on_host, device=device))
 
 
 def unplug_asked(mapping: Mapping, now: float) -> Mapping:

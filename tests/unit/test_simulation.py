@@ -98,6 +98,20 @@ HISTORIES = {
     "attach,0,4,0,False,47491 restore_store,0,3,0,False,902178",
     "a store that hangs after a crash": "140000016 "
     "detach,0,4,0.15,False,1002182",
+    "a restored attach whose disk is only live": "125001004 "
+    "attach,0,1,0.15,False,180403 back_up_store,0,2,0,False,123304 "
+    "paste,0,3,0,False,362707 half_a_disk,0,4,0,False,847213 "
+    "restore_store,0,0,0,False,633940",
+    "a restored path that leads to another volume": "125001094 "
+    "attach,0,0,0,False,844777 attach,0,0,0,False,568424 "
+    "attach,2,0,0,False,560133 attach,2,0,0,False,457984 "
+    "attach,0,4,0,False,676891 reboot_host,2,0,0,False,67965 "
+    "stale_attachment,0,3,0,False,85665 paste,2,4,0,False,120635 "
+    "detach,0,2,0,False,167956 start,0,3,0,False,14411 "
+    "tune,0,1,0,False,842478 nova_swap,2,4,0,False,960323 "
+    "half_a_disk,0,4,0,False,269165 attach,0,4,0,False,686960 "
+    "restore_store,2,1,0,False,47180 stale_row,0,1,0.05,False,672006 "
+    "half_a_disk,0,2,0,False,926223",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

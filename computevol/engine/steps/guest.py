@@ -106,6 +106,7 @@ class Define(OnQemu):
 
     def take(self, run: Run) -> None:
         guest = _guest(run.seen)
+        run.mapping = transitions.as_the_guest_reads_it(run.mapping, guest)
         wanted = disks.spec(run.mapping, guest.domain, guest.live)
         run.guest.define(run.mapping.instance_id, wanted)
         # It may have been started meanwhile, without the disk.

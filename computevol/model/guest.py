@@ -36,6 +36,8 @@ class Disk:
     mirror_ready: bool = False
     #: ``disk``, ``cdrom`` or ``lun``.
     device: str = "disk"
+    #: Other guests may have it too.
+    shareable: bool = False
     #: The bytes of the source that it is given, if not all.
     slice: int | None = None
     #: The whole element.

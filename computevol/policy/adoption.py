@@ -252,7 +252,10 @@ def with_disk(mapping: Mapping, disk: Disk, host: HostState) -> Mapping:
         secret=disk.secret,
     )
     on_host = replace(mapping.on_host, device=Device(source))
-    return replace(mapping, disk=in_guest, on_host=on_host)
+    # Cinder may be down, and the device somebody else's too.
+    shared = mapping.volume.multiattach or disk.shareable
+    volume = replace(mapping.volume, multiattach=shared)
+    return replace(mapping, disk=in_guest, on_host=on_host, volume=volume)
 
 
 def holding(mapping: Mapping, attachments: Sequence[Attachment]) -> Mapping:

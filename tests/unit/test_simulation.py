@@ -112,6 +112,13 @@ HISTORIES = {
     "half_a_disk,0,4,0,False,269165 attach,0,4,0,False,686960 "
     "restore_store,2,1,0,False,47180 stale_row,0,1,0.05,False,672006 "
     "half_a_disk,0,2,0,False,926223",
+    "a shareable disk beside Zun's, while Cinder fails": "185001648 "
+    "bystander,0,4,0,False,798432 attach,2,2,0,False,425992 "
+    "nova_migrate,2,3,0,False,130204 bystander,2,0,0,False,810653 "
+    "detach,2,2,1,False,131684",
+    "a release that Nova's swap has overtaken": "185001678 "
+    "attach,2,2,0,False,569823 stale_row,2,0,0.15,False,323983 "
+    "detach,2,0,0.1,False,473778 nova_swap,2,2,0,False,227808",
     "a first write that dies with its process": "20001014 "
     "attach,1,3,0,False,528081 attach,1,3,0,False,1023002 "
     "shelve,1,4,0.05,False,495386",

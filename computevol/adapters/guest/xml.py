@@ -68,6 +68,7 @@ def _disk(element: Element) -> Disk:
         mirror=_source(copying),
         mirror_ready=copying is not None and copying.get("ready") == "yes",
         device=element.get("device", "disk"),
+        shareable=element.find("shareable") is not None,
         slice=int(part) if part else None,
         xml=text(element),
     )

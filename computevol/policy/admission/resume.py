@@ -35,7 +35,8 @@ def may_be_stale(mapping: Mapping, *, named: bool) -> bool:
 
 
 def _has_only_its_record(mapping: Mapping) -> bool:
-    others = mapping.nova or mapping.is_of_a_move or mapping.origin.to_create
+    rows = mapping.nova and mapping.nova.ids
+    others = rows or mapping.is_of_a_move or mapping.origin.to_create
     return mapping.release_pending and not others
 
 

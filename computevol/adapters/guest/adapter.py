@@ -7,6 +7,7 @@ import dataclasses
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
@@ -173,12 +174,14 @@ class LibvirtGuest:
 
     def define(self, instance_id: str, spec: DiskSpec) -> None:
         with self._domain(instance_id, f"define {spec.target}") as domain:
-            tree = _tree(domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
-            if spec.bus == "scsi" and xml.lacks_scsi_controller(tree):
+            saved = partial(_tree, domain, libvirt.VIR_DOMAIN_XML_INACTIVE)
+            if spec.bus == "scsi" and xml.lacks_scsi_controller(saved()):
                 domain.attachDeviceFlags(xml.SCSI_CONTROLLER, CONFIG)
             # libvirt does not take both ways of giving a boot order.
-            if tree.find("os/boot") is not None:
-                if spec.template and xml.has_boot_order(spec.template):
+            booted = spec.template and xml.has_boot_order(spec.template)
+            boots = booted or spec.boot_order is not None
+            if boots and saved().find("os/boot") is not None:
+                if booted:
                     # It has added <os><boot> itself, when the disk left.
                     whole = domain.XMLDesc(_WHOLE_DEFINITION)
                     disks = [self.disk_xml(spec)]

@@ -13,6 +13,7 @@ AWKWARD = [
     "row=deleted,home_device=missing",
     "home=live-only,home_device=missing",
     "row=unfinished,size=grown",
+    "row=none,attachments=home+bare,home=none",
     "server=deleted,home=none",
     "server=deleted,status=retyping,target=attaching",
     "server=deleted,status=detaching,target=attached,home=none",

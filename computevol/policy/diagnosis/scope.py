@@ -127,12 +127,12 @@ def by_volume(
 ) -> dict[str, list[Attachment]]:
     """The wanted volumes' attachments, each with its host if that is known,
     and with its connection info if that host is this one."""
-    completed = (a for v in snapshot.volumes.values() for a in v.attachments)
+    completed = [a for v in snapshot.volumes.values() for a in v.attachments]
     here = {each.id: each for each in snapshot.attached_here}
+    # A cell is listed in several ways, which must give one order.
+    first = here.values() if snapshot.host_name else completed
     found: dict[str, list[Attachment]] = {}
-    for each in {
-        a.id: a for a in (*here.values(), *listed, *completed)
-    }.values():
+    for each in {a.id: a for a in (*first, *listed, *completed)}.values():
         if each.id in here:
             each = replace(here[each.id], status=each.status)
         elif each.connected:

@@ -137,7 +137,11 @@ def unmapped_attachment(pair: Pair) -> Problem | None:
     if not pair.unmapped or pair.disks:
         return None
     stranger = not (pair.instance or pair.domain)
-    for each in pair.unowned_attachments:
+    unowned = pair.unowned_attachments
+    if not (pair.domain or pair.instance_deleted):
+        # A release is refused beside a reservation, which must be named.
+        unowned.sort(key=lambda each: each.connected)
+    for each in unowned:
         detail = f"it is {each.id}, {each.status}"
         if stranger and (each.here is not False or not each.connected):
             detail += ", of an instance that is not known here"

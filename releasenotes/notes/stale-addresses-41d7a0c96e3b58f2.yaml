@@ -1,6 +1,10 @@
 ---
 fixes:
   - |
+    After a restore of the store, a disk is defined with the path that the
+    running guest reads, and an old release is not called ``detached`` while a
+    newer attachment lives.
+  - |
     A mapping follows its new attachment's connection info once no running
     guest holds the old device. If somebody had deleted its attachment, an
     attach or a reconnect could give the guest the volume that had taken the

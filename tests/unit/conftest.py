@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.unit.two_hosts import Pair
+
 
 @pytest.fixture
 def cloud(fake_cloud):
@@ -21,3 +23,8 @@ def guest(fake_guest):
 @pytest.fixture
 def volume(fake_volume):
     return fake_volume
+
+
+@pytest.fixture(params=[True, False], ids=["one store", "a store each"])
+def p(request):
+    return Pair(request.param)

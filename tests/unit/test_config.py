@@ -332,13 +332,12 @@ def test_a_pipe_is_read():
         assert files.load([f"/dev/fd/{reader}", os.devnull]).host == "hôte-1"
 
 
-@pytest.mark.skipif(
-    not hasattr(session.TCPKeepAliveAdapter(), "tls_min_version"),
-    reason="this keystoneauth has no such option",
-)
 def test_the_tls_options_reach_the_connections(load):
     conf = load("[cinder]\ntls_min_version = 1.3\nmax_concurrent_calls = 7\n")
     adapter = load_credentials(conf).base.session.get_adapter("https://")
     pool = adapter.poolmanager.connection_pool_kw
-    assert pool["ssl_context"].minimum_version is ssl.TLSVersion.TLSv1_3
     assert pool["maxsize"] == 7
+    if hasattr(session.TCPKeepAliveAdapter(), "tls_min_version"):
+        assert pool["ssl_context"].minimum_version is ssl.TLSVersion.TLSv1_3
+    else:  # Yoga's keystoneauth has no such option
+        assert "tls_min_version" not in conf.cinder

@@ -5,12 +5,7 @@ import pytest
 from computevol import Conflict, InvalidRequest, NewVolume
 from computevol.model import NOBODY
 from computevol.testing import Crash
-from tests.unit.test_moves import LONG, Pair, xml
-
-
-@pytest.fixture(params=[True, False], ids=["one store", "a store each"])
-def p(request):
-    return Pair(request.param)
+from tests.unit.two_hosts import LONG, Pair, xml
 
 
 def test_a_destination_keeps_the_last_attachments_of_its_domain(p):

@@ -459,20 +459,25 @@ def test_a_lost_create_takes_no_older_reservation(
     assert [(each.id, each.status) for each in listed] == [(older, "reserved")]
 
 
-def test_a_restored_refresh_whose_reservation_was_connected(
-    cloud, manager, guest, volume
-):
-    manager.attach(guest.id, volume)
-    guest.write(volume, "kept")
+def restore_a_refresh(cloud, manager, guest, volume, last_call):
+    """The store is from before its reservation, and it got that far."""
     guest.stop()
     cloud.fail("cinder.create", "crash")
     with pytest.raises(Crash):
         manager.refresh(guest.id, volume)
     restore = back_up(cloud)
-    cloud.fail("cinder.update", "crash-after")
+    cloud.fail(last_call, "crash-after")
     with pytest.raises(Crash):
         manager.recover()
     restore()
+
+
+def test_a_restored_refresh_whose_reservation_was_connected(
+    cloud, manager, guest, volume
+):
+    manager.attach(guest.id, volume)
+    guest.write(volume, "kept")
+    restore_a_refresh(cloud, manager, guest, volume, "cinder.update")
 
     assert [each.outcome for each in manager.recover()] == ["attached"]
 
@@ -482,15 +487,7 @@ def test_a_restored_refresh_whose_reservation_was_connected(
 
 def test_a_restored_refresh_whose_disk_is_back(cloud, manager, guest, volume):
     manager.attach(guest.id, volume)
-    guest.stop()
-    cloud.fail("cinder.create", "crash")
-    with pytest.raises(Crash):
-        manager.refresh(guest.id, volume)
-    restore = back_up(cloud)
-    cloud.fail("guest.define", "crash-after")
-    with pytest.raises(Crash):
-        manager.recover()
-    restore()
+    restore_a_refresh(cloud, manager, guest, volume, "guest.define")
 
     assert "attached anew" in manager.recover()[0].message
 
